@@ -1,0 +1,3 @@
+//! A gdb-remote debug server that serves Intel PT traces on any x86-64 Linux machine.
+
+pub mod trace;

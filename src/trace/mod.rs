@@ -1,0 +1,1 @@
+//! What is traced, within which limits, and by which engine.
