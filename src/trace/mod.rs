@@ -1,1 +1,3 @@
 //! What is traced, within which limits, and by which engine.
+
+pub mod hardware;
