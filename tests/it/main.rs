@@ -1,0 +1,16 @@
+//! Black-box tests of the `tracestub` binary, one module per subject. They are one executable,
+//! so that it is linked once.
+
+mod attaching;
+mod command_line;
+mod debugging;
+mod errors;
+mod exactness;
+mod lldb_debugging;
+mod lldb_tracing;
+mod real_programs;
+mod signals;
+mod stops_while_tracing;
+mod support;
+mod threads;
+mod wrapping;

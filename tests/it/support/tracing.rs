@@ -1,0 +1,102 @@
+//! LLDB's trace packets.
+
+use serde_json::{Value, json};
+
+use super::{Client, Engine, libipt};
+
+/// A trace size that holds all the history of any single-stepped region.
+pub const ROOMY_TRACE: usize = 1 << 20;
+
+impl Client {
+    /// Starts tracing the listed threads, or with `None` the whole process.
+    pub fn try_start_trace(&mut self, tids: Option<&[u64]>, size: usize) -> Result<(), String> {
+        let request = json!({
+            "type": "intel-pt",
+            "tids": tids,
+            "iptTraceSize": size,
+            "enableTsc": false,
+            "psbPeriod": null,
+            "processBufferSizeLimit": tids.is_none().then_some(1 << 30),
+            "perCpuTracing": null,
+            "disableCgroupTracing": null,
+        });
+        let reply = self.try_request(&format!("jLLDBTraceStart:{request}"))?;
+        assert_eq!(reply, b"OK");
+        Ok(())
+    }
+
+    pub fn trace_thread(&mut self, tid: u64, size: usize) {
+        self.try_start_trace(Some(&[tid]), size).unwrap();
+    }
+
+    pub fn trace_process(&mut self, size: usize) {
+        self.try_start_trace(None, size).unwrap();
+    }
+
+    /// Traces the process, unless this is the untraced round of `Engine::none_and_each`.
+    pub fn trace_process_if(&mut self, engine: Option<Engine>) {
+        if engine.is_some() {
+            self.trace_process(ROOMY_TRACE);
+        }
+    }
+
+    pub fn stop_trace(&mut self, tids: Option<&[u64]>) {
+        self.expect_ok(&format!(
+            "jLLDBTraceStop:{}",
+            json!({"type": "intel-pt", "tids": tids})
+        ));
+    }
+
+    /// Each traced thread and the size that its trace is said to have.
+    pub fn traced_threads(&mut self) -> Vec<(u64, usize)> {
+        let reply = self.request(r#"jLLDBTraceGetState:{"type":"intel-pt"}"#);
+        let state: Value = serde_json::from_str(&reply).unwrap();
+        let summary = |thread: &Value| {
+            let data = &thread["binaryData"][0];
+            assert_eq!(data["kind"], "iptTrace");
+            (
+                thread["tid"].as_u64().unwrap(),
+                data["size"].as_u64().unwrap() as usize,
+            )
+        };
+        state["tracedThreads"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(summary)
+            .collect()
+    }
+
+    /// A thread's PT bytes.
+    pub fn fetch_trace(&mut self, tid: u64) -> Vec<u8> {
+        let announced = self.traced_threads();
+        let request = json!({"type": "intel-pt", "kind": "iptTrace", "tid": tid, "cpuId": null});
+        let trace = self.request_bytes(&format!("jLLDBTraceGetBinaryData:{request}"));
+        let served = (tid, trace.len());
+        assert!(
+            announced.contains(&served),
+            "served {served:?}, announced {announced:?}"
+        );
+        trace
+    }
+
+    /// The addresses that libipt finds in a trace, which must have no error and no gap. Like a
+    /// debugger, it reads the code from the stopped process.
+    pub fn decode(&mut self, trace: &[u8]) -> Vec<u64> {
+        let decoded = libipt::decode(trace, &mut |page, length| {
+            self.read_memory(page, length).ok()
+        });
+        assert!(
+            decoded.problems.is_empty(),
+            "libipt reports {:#?}",
+            decoded.problems
+        );
+        decoded.addresses
+    }
+
+    /// Fetches and decodes a thread's trace.
+    pub fn history(&mut self, tid: u64) -> Vec<u64> {
+        let trace = self.fetch_trace(tid);
+        self.decode(&trace)
+    }
+}
