@@ -1,0 +1,46 @@
+"""Input files, made from a fixed seed so that every machine measures the same work."""
+
+from __future__ import annotations
+
+import itertools
+import random
+import string
+import subprocess
+from pathlib import Path
+
+SEED = 1
+SOURCES = Path(__file__).parent / "programs"
+
+
+class Inputs:
+    """Makes each file in a directory when it is first asked for."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+
+    def text(self, megabytes: float) -> str:
+        """Lines of made-up words, whose frequencies fall off as a language's do."""
+        path = self._directory / f"{megabytes}MB.txt"
+        if not path.exists():
+            rng = random.Random(SEED)
+            letters = string.ascii_lowercase
+            words = ["".join(rng.choices(letters, k=rng.randint(2, 10))) for _ in range(20_000)]
+            weights = list(itertools.accumulate(1 / rank for rank in range(1, len(words) + 1)))
+            with path.open("w") as file:
+                size = 0
+                while size < megabytes * 1e6:
+                    line = rng.choices(words, cum_weights=weights, k=rng.randint(3, 12))
+                    size += file.write(" ".join(line) + "\n")
+        return str(path)
+
+    def executable(self, source: str) -> str:
+        return self._compile(source, "gcc", "-O2", "-pthread")
+
+    def preprocessed(self, source: str) -> str:
+        return self._compile(source, "g++", "-E")
+
+    def _compile(self, source: str, *compiler: str) -> str:
+        path = self._directory / Path(source).stem
+        if not path.exists():
+            subprocess.run([*compiler, SOURCES / source, "-o", path], check=True)
+        return str(path)
