@@ -3,7 +3,8 @@
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::report::Finding;
-use crate::trace::hardware::{CpuTraces, Error, Options, Pmu, tsc_conversion};
+use crate::trace::Options;
+use crate::trace::hardware::{CpuTraces, Error, Pmu, tsc_conversion};
 
 /// Whether a per-thread trace opens, and the findings.
 pub fn check() -> (bool, Vec<Finding>) {

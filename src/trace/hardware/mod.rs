@@ -22,8 +22,10 @@ pub use clock::{TscConversion, tsc_conversion};
 pub use cpu_list::online_cpus;
 pub use cpu_traces::CpuTraces;
 pub use error::Error;
-pub use pmu::{Options, Pmu};
+pub use pmu::Pmu;
 pub use thread_trace::ThreadTrace;
+
+use super::Options;
 
 /// The size of a page on x86-64, and so the smallest trace buffer.
 const PAGE_SIZE: usize = 4096;

@@ -7,24 +7,7 @@ use perf_event_open_sys::bindings::perf_event_attr;
 use super::aux_ring::AuxRing;
 use super::event::{Event, Target, user_mode_attr};
 use super::{Error, PAGE_SIZE, cpu_list};
-
-/// What a client asks of a trace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Options {
-    /// Bytes in each buffer: a power of two, 4096 or more.
-    pub size: u64,
-    pub timestamps: bool,
-    /// A synchronisation point about every 2^(n+11) bytes.
-    pub psb_period: Option<u64>,
-}
-
-impl Options {
-    pub const SMALLEST: Self = Self {
-        size: PAGE_SIZE as u64,
-        timestamps: false,
-        psb_period: None,
-    };
-}
+use crate::trace::Options;
 
 /// The machine's Intel PT unit, as sysfs describes it.
 #[derive(Clone, Debug)]

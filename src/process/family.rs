@@ -1,0 +1,142 @@
+//! New threads, children and images.
+
+use std::{cell::RefCell, rc::Rc};
+
+use super::{
+    Change, Debugger, Motion, Pid, Process, Result, StopReason, Target, Thread, Tid, ptrace,
+    run_control::Phase, thread::Halt, wait::Status, x86_64,
+};
+
+impl Debugger {
+    /// Takes charge of what `parent` has just cloned; returns the reason if `parent` is to stop.
+    pub(super) fn child_born(
+        &mut self,
+        pid: Pid,
+        parent: Tid,
+        status: Status,
+    ) -> Result<Option<StopReason>> {
+        let child = Tid(ptrace::event_message(parent)? as libc::pid_t);
+        if let Some(first_stop) = self.unclaimed.remove(&child) {
+            self.reaper.put_back(child, first_stop);
+        }
+        let target = &self.process(pid)?.target;
+        let flags = x86_64::clone_flags(target, &target.thread(parent)?.registers()?);
+        let has = |flag: libc::c_int| flags & flag as u64 != 0;
+        if has(libc::CLONE_THREAD) {
+            // It may have been killed and reaped already.
+            if ptrace::signal_thread(pid, child, 0).is_ok() {
+                self.owners.insert(child, pid);
+                self.process_mut(pid)?.add_thread(child);
+            }
+            return Ok(None);
+        }
+
+        let vfork = status == Status::Vforked;
+        let report = match vfork {
+            true => self.policy.report_vforks,
+            false => self.policy.report_forks && !has(libc::CLONE_VM),
+        };
+        if vfork && !report {
+            // The child would die of a breakpoint in the memory that it borrows.
+            target.breakpoints.borrow_mut().lift(&target.memory);
+        }
+        let Ok(process) = self.open_child(pid, child, has(libc::CLONE_VM)) else {
+            let _ = ptrace::detach(child, None);
+            return Ok(None);
+        };
+        if !report {
+            process.let_go();
+            return Ok(None);
+        }
+        let child = self.adopt(process);
+        if vfork {
+            let thread = self.process_mut(pid)?.target.thread_mut(parent)?;
+            thread.vfork_child = Some(child);
+            return Ok(Some(StopReason::Vfork(child)));
+        }
+        Ok(Some(StopReason::Fork(child)))
+    }
+
+    fn open_child(&self, parent: Pid, child: Tid, shares_memory: bool) -> Result<Process> {
+        self.reaper.wait_for_stop(child)?;
+        let parent = self.process(parent)?;
+        let mut target = Target::open(child.as_pid(), child, self.reaper.clone())?;
+        target.breakpoints = match shares_memory {
+            true => parent.target.breakpoints.clone(),
+            false => Rc::new(RefCell::clone(&parent.target.breakpoints)),
+        };
+        let mut thread = Thread::new(child, Some(Halt::Elsewhere));
+        thread.reason = Some(StopReason::Started);
+        target.threads.insert(child, thread);
+        Ok(Process::new(target, parent.origin))
+    }
+
+    pub(super) fn vfork_done(&mut self, pid: Pid) -> Result<Option<StopReason>> {
+        if self.policy.report_vforks {
+            return Ok(Some(StopReason::VforkDone));
+        }
+        let target = &self.process(pid)?.target;
+        target.breakpoints.borrow_mut().put_back(&target.memory);
+        Ok(None)
+    }
+
+    /// Lets the thread that was held for `child` go on, if the client has resumed it.
+    pub(super) fn release_vfork_parent(&mut self, child: Pid) {
+        for process in self.processes.values_mut() {
+            let mut threads = process.target.threads.values_mut();
+            if let Some(thread) = threads.find(|it| it.vfork_child == Some(child)) {
+                thread.vfork_child = None;
+                let tid = thread.tid;
+                if thread.goal.is_some() && process.phase == Phase::Running {
+                    process.proceed(tid, None);
+                }
+            }
+        }
+    }
+
+    /// Whichever thread called exec is now the leader, and the only one.
+    pub(super) fn exec(&mut self, pid: Pid) -> Result<()> {
+        let leader = Tid::leader_of(pid);
+        self.release_vfork_parent(pid);
+        let former = Tid(ptrace::event_message(leader)? as libc::pid_t);
+        if former != leader {
+            self.owners.remove(&former);
+        }
+        let reaper = self.reaper.clone();
+        let process = self.process_mut(pid)?;
+        let others: Vec<Tid> = process.target.threads.keys().copied().collect();
+        for tid in others.into_iter().filter(|&tid| tid != former) {
+            process.remove_thread(tid);
+        }
+        process.target = Target::after_exec(pid, reaper)?;
+        process.allocations.clear();
+        process.tell_engine(Change::Exec { former });
+        process.report(leader, StopReason::Exec);
+        Ok(())
+    }
+}
+
+impl Target {
+    /// Opens a process that waits at its exec event, and takes it to its first instruction.
+    pub(super) fn after_exec(pid: Pid, reaper: Rc<super::wait::Reaper>) -> Result<Self> {
+        let leader = Tid::leader_of(pid);
+        let mut target = Self::open(pid, leader, reaper)?;
+        let thread = Thread::new(leader, Some(Halt::InsideSyscall));
+        target.threads.insert(leader, thread);
+        target.finish_syscall(leader)?;
+        Ok(target)
+    }
+}
+
+impl Process {
+    /// The kernel stops a new thread before its first instruction; that stop is still to come.
+    fn add_thread(&mut self, tid: Tid) {
+        let mut thread = Thread::new(tid, None);
+        thread.goal = Some(Motion::Continue);
+        thread.reason = self.tell_engine(Change::ThreadStarted(tid));
+        self.target.threads.insert(tid, thread);
+        if let Phase::Stopping { unstopped, .. } = &mut self.phase {
+            unstopped.push(tid);
+        }
+    }
+}

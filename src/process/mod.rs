@@ -1,0 +1,41 @@
+//! Control of debugged processes through ptrace.
+//!
+//! The kernel ties a tracee to the thread that seized it, so everything here stays on one thread.
+//! Any tracee may die at any call; that is [`Error::Gone`], an ordinary outcome.
+
+mod attach;
+mod breakpoints;
+mod debugger;
+mod engine;
+mod error;
+mod family;
+mod inject;
+mod launch;
+mod libraries;
+mod maps;
+mod memory;
+mod motion;
+mod patience;
+mod ptrace;
+mod run_control;
+mod signal;
+mod target;
+mod thread;
+mod wait;
+pub mod x86_64;
+
+pub use attach::status_field;
+pub use debugger::{Debugger, Event, Policy};
+pub use engine::{Change, Engine, Executed, Pace};
+pub use error::{Error, Result};
+pub use launch::{Launch, Stdio};
+pub use libraries::{Library, LibraryList};
+pub use maps::{Permissions, Region};
+pub use nix::unistd::Pid;
+pub use patience::Patience;
+pub use ptrace::Tid;
+pub use run_control::{Action, Origin, Process};
+pub use signal::{SigInfo, Signal, signal_bit};
+pub use target::Target;
+pub use thread::{Motion, StopReason, Thread};
+pub use wait::{Exit, wake_debugger};

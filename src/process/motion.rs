@@ -1,0 +1,266 @@
+//! Setting one thread in motion, and working out what its next stop means.
+//!
+//! Traced and untraced threads take the same path, so they behave alike under a debugger.
+
+use super::{
+    Executed, Motion, Pace, Process, Result, SigInfo, Signal, StopReason, Tid,
+    ptrace::{self, Restart},
+    signal_bit,
+    thread::Halt,
+    wait::Status,
+    x86_64::{self, InstructionKind},
+};
+
+/// What a thread was last set to do.
+#[derive(Clone, Copy)]
+pub(super) enum Progress {
+    Free,
+    /// Take a signal at `from`, and stop before running anything.
+    TakingSignal {
+        from: u64,
+    },
+    /// `mask` is the program's signal mask, if we changed it.
+    Stepping {
+        instruction: Executed,
+        mask: Option<u64>,
+    },
+    /// `None` when the kernel restarts a call that has already counted as executed.
+    EnteringSyscall(Option<Executed>),
+    InSyscall(Option<Executed>),
+}
+
+/// What to do with a thread that has stopped.
+pub(super) enum Verdict {
+    Report(StopReason),
+    /// Nothing that the client cares about; it may rest here or go on.
+    Quiet,
+    /// Give the program this signal, even if the process is being stopped.
+    Deliver(Signal),
+    /// The client must not find the thread here. It has been set going again.
+    MovedOn,
+}
+
+impl Process {
+    /// Resumes a stopped thread towards its goal.
+    pub(super) fn set_going(&mut self, tid: Tid, signal: Option<Signal>) -> Result<()> {
+        self.target.update_debug_registers(tid)?;
+        let followed = self.follows(tid);
+        let pid = self.target.pid;
+        let thread = self.target.thread_mut(tid)?;
+        let motion = thread.goal.unwrap_or(Motion::Continue);
+        let watched = followed || motion == Motion::Step;
+
+        if let Some(signal) = signal {
+            let details = thread.withheld.take_if(|info| info.signal == signal);
+            if thread.halt == Some(Halt::SignalDelivery) {
+                if let Some(details) = details {
+                    ptrace::set_siginfo(tid, &details)?;
+                }
+                if watched {
+                    thread.progress = Progress::TakingSignal { from: thread.pc()? };
+                    ptrace::interrupt(tid)?;
+                }
+                return thread.restart(Restart::Continue, Some(signal));
+            }
+            // Any other kind of stop would drop the signal.
+            ptrace::signal_thread(pid, tid, signal)?;
+            thread.resent.push((signal, details));
+        }
+        if thread.vfork_child.is_some() {
+            return Ok(());
+        }
+        if !watched {
+            thread.progress = Progress::Free;
+            return thread.restart(Restart::Continue, None);
+        }
+        if thread.halt == Some(Halt::InsideSyscall) {
+            thread.progress = Progress::InSyscall(None);
+            return thread.restart(Restart::ToSyscall, None);
+        }
+        let pace = match &mut self.engine {
+            Some(engine) if followed => engine.resume(&mut self.target, tid, motion)?,
+            _ => Pace::OneInstruction,
+        };
+        match pace {
+            Pace::Free => self
+                .target
+                .thread_mut(tid)?
+                .restart(Restart::Continue, None),
+            Pace::OneInstruction => self.step(tid),
+        }
+    }
+
+    fn follows(&self, tid: Tid) -> bool {
+        self.engine.as_ref().is_some_and(|it| it.follows(tid))
+    }
+
+    fn step(&mut self, tid: Tid) -> Result<()> {
+        let before = self.target.thread(tid)?.registers()?;
+        let code = self.target.code_at(before.rip);
+        let instruction = Executed { before, code };
+        let (how, progress) = if x86_64::will_restart_syscall(&before) {
+            (Restart::ToSyscall, Progress::EnteringSyscall(None))
+        } else if code.kind(self.target.abi) == InstructionKind::Syscall {
+            // Stepped, it would run with a changed mask and leave the trap flag in r11.
+            let progress = Progress::EnteringSyscall(Some(instruction));
+            (Restart::ToSyscall, progress)
+        } else {
+            // The kernel resets the program's handler if it must raise SIGTRAP while it is blocked.
+            let mask = Some(ptrace::signal_mask(tid)?);
+            let mask = mask.filter(|mask| mask & signal_bit(libc::SIGTRAP) != 0);
+            if let Some(mask) = mask {
+                ptrace::set_signal_mask(tid, mask & !signal_bit(libc::SIGTRAP))?;
+            }
+            let progress = Progress::Stepping { instruction, mask };
+            (Restart::SingleStep, progress)
+        };
+        let thread = self.target.thread_mut(tid)?;
+        thread.progress = progress;
+        thread.restart(how, None)
+    }
+
+    /// Puts a thread that has just stopped into its original state, and judges the stop.
+    pub(super) fn interpret(&mut self, tid: Tid, status: Status, passed: u64) -> Result<Verdict> {
+        let thread = self.target.thread_mut(tid)?;
+        match (status, thread.progress) {
+            (Status::Syscall, Progress::EnteringSyscall(instruction)) => {
+                thread.progress = Progress::InSyscall(instruction);
+                thread.restart(Restart::ToSyscall, None)?;
+                return Ok(Verdict::MovedOn);
+            }
+            (Status::Paused, progress) if fault_is_queued(tid)? => {
+                // An interrupt overtakes the signal of an instruction that has already run.
+                let how = match progress {
+                    Progress::Stepping { .. } => Restart::SingleStep,
+                    _ => Restart::Continue,
+                };
+                thread.restart(how, None)?;
+                return Ok(Verdict::MovedOn);
+            }
+            _ => {}
+        }
+
+        let progress = std::mem::replace(&mut thread.progress, Progress::Free);
+        let stepping = thread.goal == Some(Motion::Step);
+        if let Progress::Stepping {
+            mask: Some(mask), ..
+        } = progress
+        {
+            ptrace::set_signal_mask(tid, mask)?;
+        }
+        let mut info = match status {
+            Status::Signal(_) => Some(ptrace::siginfo(tid)?),
+            _ => None,
+        };
+        if let Some(engine) = &mut self.engine {
+            engine.stopped(&self.target, tid, info.as_mut())?;
+        }
+        if let Some(info) = info {
+            return self.interpret_signal(tid, info, progress, passed);
+        }
+
+        let thread = self.target.thread_mut(tid)?;
+        thread.siginfo = None;
+        let moved = match progress {
+            Progress::InSyscall(instruction) => {
+                let interrupted = x86_64::will_restart_syscall(&thread.registers()?);
+                if let Some(instruction) = instruction {
+                    self.executed(tid, &instruction)?;
+                }
+                status == Status::Syscall && !interrupted
+            }
+            Progress::TakingSignal { from } => thread.pc()? != from,
+            _ => false,
+        };
+        Ok(if moved && stepping {
+            Verdict::Report(StopReason::Stepped)
+        } else {
+            Verdict::Quiet
+        })
+    }
+
+    fn interpret_signal(
+        &mut self,
+        tid: Tid,
+        mut info: SigInfo,
+        progress: Progress,
+        passed: u64,
+    ) -> Result<Verdict> {
+        self.target.thread_mut(tid)?.siginfo = Some(info);
+        if info.signal == libc::SIGTRAP
+            && info.is_fault()
+            && let Some(verdict) = self.interpret_trap(tid, &info, progress)?
+        {
+            return Ok(verdict);
+        }
+        let thread = self.target.thread_mut(tid)?;
+        let resent = thread.resent.iter().position(|it| it.0 == info.signal);
+        if let Some(index) = resent {
+            info = thread.resent.remove(index).1.unwrap_or(info);
+        }
+        thread.withheld = Some(info);
+        Ok(
+            if resent.is_some() || passed & signal_bit(info.signal) != 0 {
+                Verdict::Deliver(info.signal)
+            } else {
+                Verdict::Report(StopReason::Signal(info.signal))
+            },
+        )
+    }
+
+    /// `None` if the trap is the program's own.
+    fn interpret_trap(
+        &mut self,
+        tid: Tid,
+        info: &SigInfo,
+        progress: Progress,
+    ) -> Result<Option<Verdict>> {
+        let thread = self.target.thread(tid)?;
+        let stepping = thread.goal == Some(Motion::Step);
+        let mut registers = thread.registers()?;
+        if info.code == libc::SI_KERNEL {
+            let address = registers.rip.wrapping_sub(1);
+            let ours = self.target.has_software_breakpoint(address);
+            // A breakpoint may be removed between a running thread's hit and our hearing of it.
+            if ours || !x86_64::follows_trap_instruction(&self.target, registers.rip) {
+                registers.rip = address;
+                thread.set_registers(&registers)?;
+                let hit = Verdict::Report(StopReason::Breakpoint);
+                return Ok(Some(if ours { hit } else { Verdict::Quiet }));
+            }
+        }
+
+        let hardware = self.target.debug_register_hit(tid)?;
+        let mut ours = hardware.is_some();
+        if let Progress::Stepping { instruction, .. } = progress
+            && hardware != Some(StopReason::HardwareBreakpoint)
+        {
+            if x86_64::finish_step(&self.target, &instruction, &registers) {
+                self.executed(tid, &instruction)?;
+            }
+            ours |= info.code == libc::TRAP_TRACE
+                && (stepping || !x86_64::steps_itself(&instruction.before));
+        }
+        let reason = hardware.or(stepping.then_some(StopReason::Stepped));
+        Ok(ours.then(|| reason.map_or(Verdict::Quiet, Verdict::Report)))
+    }
+
+    fn executed(&mut self, tid: Tid, instruction: &Executed) -> Result<()> {
+        let next_pc = self.target.thread(tid)?.pc()?;
+        if let Some(engine) = self.engine.as_mut().filter(|it| it.follows(tid)) {
+            engine.executed(&self.target, tid, instruction, next_pc);
+        }
+        Ok(())
+    }
+}
+
+fn fault_is_queued(tid: Tid) -> Result<bool> {
+    let mut index = 0;
+    while let Some(info) = ptrace::queued_signal(tid, index)? {
+        if info.is_fault() && ptrace::signal_mask(tid)? & signal_bit(info.signal) == 0 {
+            return Ok(true);
+        }
+        index += 1;
+    }
+    Ok(false)
+}

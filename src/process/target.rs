@@ -1,0 +1,149 @@
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    fs,
+    path::PathBuf,
+    rc::Rc,
+};
+
+use super::{
+    Error, Pid, Region, Result, Thread, Tid,
+    breakpoints::Breakpoints,
+    maps,
+    memory::Memory,
+    wait::Reaper,
+    x86_64::{Abi, Code, DebugRegisters},
+};
+
+/// What a process consists of: threads and memory, as they would be without a debugger.
+pub struct Target {
+    pub(super) pid: Pid,
+    pub(super) abi: Abi,
+    pub(super) threads: BTreeMap<Tid, Thread>,
+    pub(super) memory: Memory,
+    /// Shared with a vfork parent or child, as the memory is.
+    pub(super) breakpoints: Rc<RefCell<Breakpoints>>,
+    pub(super) debug_registers: DebugRegisters,
+    pub(super) reaper: Rc<Reaper>,
+    /// Where a system call instruction was last found.
+    pub(super) syscall_site: Cell<u64>,
+}
+
+impl Target {
+    /// `member` is any live thread of the process.
+    pub(super) fn open(pid: Pid, member: Tid, reaper: Rc<Reaper>) -> Result<Self> {
+        Ok(Self {
+            pid,
+            abi: Abi::of_executable(format!("/proc/{member}/exe")),
+            threads: BTreeMap::new(),
+            memory: Memory::open(member)?,
+            breakpoints: Rc::default(),
+            debug_registers: DebugRegisters::default(),
+            reaper,
+            syscall_site: Cell::new(0),
+        })
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    pub fn abi(&self) -> Abi {
+        self.abi
+    }
+
+    /// The leader comes first, also when thread ids have wrapped around.
+    pub fn threads(&self) -> impl Iterator<Item = &Thread> {
+        let leader = Tid::leader_of(self.pid);
+        let (later, wrapped) = (self.threads.range(leader..), self.threads.range(..leader));
+        later.chain(wrapped).map(|(_, thread)| thread)
+    }
+
+    pub fn thread(&self, tid: Tid) -> Result<&Thread> {
+        self.threads.get(&tid).ok_or(Error::UnknownThread(tid))
+    }
+
+    pub(super) fn thread_mut(&mut self, tid: Tid) -> Result<&mut Thread> {
+        self.threads.get_mut(&tid).ok_or(Error::UnknownThread(tid))
+    }
+
+    /// A file in `/proc`, reached through a live thread: most are empty once the leader has exited.
+    pub fn proc_path(&self, name: &str) -> PathBuf {
+        let leader = Tid::leader_of(self.pid);
+        let member = self.threads().next().map_or(leader, Thread::tid);
+        format!("/proc/{}/task/{member}/{name}", self.pid).into()
+    }
+
+    pub fn thread_name(&self, tid: Tid) -> Option<Vec<u8>> {
+        let mut name = fs::read(format!("/proc/{}/task/{tid}/comm", self.pid)).ok()?;
+        name.pop_if(|last| *last == b'\n');
+        Some(name)
+    }
+
+    pub fn regions(&self) -> Result<Vec<Region>> {
+        let text = fs::read(self.proc_path("maps"));
+        Ok(maps::parse(
+            &text.map_err(Error::during("read the memory map"))?,
+        ))
+    }
+
+    pub fn auxiliary_vector(&self) -> Result<Vec<u8>> {
+        fs::read(self.proc_path("auxv")).map_err(Error::during("read the auxiliary vector"))
+    }
+
+    /// Returns how many bytes could be read; they end at the first unmapped page.
+    pub fn read_some(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let length = self.memory.read(address, buffer);
+        self.breakpoints
+            .borrow()
+            .hide(address, &mut buffer[..length]);
+        length
+    }
+
+    pub fn read_exact(&self, address: u64, buffer: &mut [u8]) -> Result<()> {
+        match self.read_some(address, buffer) {
+            length if length == buffer.len() => Ok(()),
+            length => Err(Error::Memory {
+                action: "read",
+                address: address + length as u64,
+            }),
+        }
+    }
+
+    /// Reads a pointer-sized value.
+    pub fn read_word(&self, address: u64) -> Result<u64> {
+        let mut bytes = [0; 8];
+        self.read_exact(address, &mut bytes[..self.abi.word_size()])?;
+        Ok(u64::from_le_bytes(bytes))
+    }
+
+    /// Reads a NUL-terminated path.
+    pub fn read_path(&self, address: u64) -> Vec<u8> {
+        let mut path = Vec::new();
+        let mut piece = [0; 256];
+        while path.len() < libc::PATH_MAX as usize {
+            let length = self.read_some(address.wrapping_add(path.len() as u64), &mut piece);
+            let end = memchr::memchr(0, &piece[..length]).unwrap_or(length);
+            path.extend_from_slice(&piece[..end]);
+            if end < piece.len() {
+                break;
+            }
+        }
+        path
+    }
+
+    pub fn code_at(&self, address: u64) -> Code {
+        Code::read(|buffer| self.read_some(address, buffer))
+    }
+
+    /// The lowest address at or above `address` that has a breakpoint of either kind.
+    pub fn next_breakpoint(&self, address: u64) -> Option<u64> {
+        let software = self.breakpoints.borrow().first_from(address);
+        let hardware = self.debug_registers.breakpoints();
+        hardware.filter(|&at| at >= address).chain(software).min()
+    }
+
+    pub(super) fn has_software_breakpoint(&self, address: u64) -> bool {
+        self.breakpoints.borrow().contains(address)
+    }
+}

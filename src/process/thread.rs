@@ -1,0 +1,141 @@
+use std::cell::Cell;
+
+use super::{
+    Error, Pid, Result, SigInfo, Signal, Tid,
+    motion::Progress,
+    ptrace::{self, Restart},
+    x86_64::{self, Registers, WatchHit},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Motion {
+    Continue,
+    Step,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StopReason {
+    /// The first stop after a launch or an attach.
+    Started,
+    Interrupted,
+    /// The client asked for this thread to stop.
+    Requested,
+    Stepped,
+    Breakpoint,
+    HardwareBreakpoint,
+    Watchpoint(WatchHit),
+    Signal(Signal),
+    Exec,
+    Fork(Pid),
+    Vfork(Pid),
+    VforkDone,
+    /// The trace engine has something to say.
+    Trace(String),
+}
+
+/// Where in the kernel a stopped thread waits, which decides what can be done with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Halt {
+    SignalDelivery,
+    /// In the middle of a system call, which will still overwrite its result register.
+    InsideSyscall,
+    Elsewhere,
+}
+
+pub struct Thread {
+    pub(super) tid: Tid,
+    /// `None` while it runs.
+    pub(super) halt: Option<Halt>,
+    /// What the client asked of it; `None` once that is over.
+    pub(super) goal: Option<Motion>,
+    pub(super) progress: Progress,
+    pub(super) reason: Option<StopReason>,
+    /// The latest signal that it stopped for.
+    pub(super) siginfo: Option<SigInfo>,
+    /// The latest of the program's signals that was reported and not yet passed on.
+    pub(super) withheld: Option<SigInfo>,
+    /// Signals that we sent it so as to pass them on, with their original details if known.
+    pub(super) resent: Vec<(Signal, Option<SigInfo>)>,
+    /// A debugged child that still borrows its memory. It could not run before that ends anyway.
+    pub(super) vfork_child: Option<Pid>,
+    /// Which state of the process's debug registers it has.
+    pub(super) debug_register_version: u64,
+    registers: Cell<Option<Registers>>,
+}
+
+impl Thread {
+    pub(super) fn new(tid: Tid, halt: Option<Halt>) -> Self {
+        Self {
+            tid,
+            halt,
+            goal: None,
+            progress: Progress::Free,
+            reason: None,
+            siginfo: None,
+            withheld: None,
+            resent: Vec::new(),
+            vfork_child: None,
+            debug_register_version: 0,
+            registers: Cell::new(None),
+        }
+    }
+
+    pub fn tid(&self) -> Tid {
+        self.tid
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.halt.is_none()
+    }
+
+    /// Why it stopped, unless it was only stopped along with another thread.
+    pub fn reason(&self) -> Option<&StopReason> {
+        self.reason.as_ref()
+    }
+
+    pub fn siginfo(&self) -> Option<&SigInfo> {
+        self.siginfo.as_ref()
+    }
+
+    /// Its id, for a ptrace request that needs it stopped.
+    pub(super) fn stopped_tid(&self) -> Result<Tid> {
+        self.halt.map(|_| self.tid).ok_or(Error::Running(self.tid))
+    }
+
+    pub fn registers(&self) -> Result<Registers> {
+        let registers = match self.registers.get() {
+            Some(known) => known,
+            None => x86_64::read_registers(self.stopped_tid()?)?,
+        };
+        self.registers.set(Some(registers));
+        Ok(registers)
+    }
+
+    pub fn set_registers(&self, registers: &Registers) -> Result<()> {
+        self.registers.set(None);
+        x86_64::write_registers(self.stopped_tid()?, registers)?;
+        self.registers.set(Some(*registers));
+        Ok(())
+    }
+
+    /// Call when the kernel may hold other values than were last read or written.
+    pub(super) fn forget_registers(&self) {
+        self.registers.set(None);
+    }
+
+    pub fn pc(&self) -> Result<u64> {
+        Ok(self.registers()?.rip)
+    }
+
+    /// Makes a running thread stop soon, without the client hearing of it.
+    pub fn interrupt(&self) {
+        // A thread that has died is about to report that instead.
+        let _ = ptrace::interrupt(self.tid);
+    }
+
+    pub(super) fn restart(&mut self, how: Restart, signal: Option<Signal>) -> Result<()> {
+        self.halt = None;
+        self.forget_registers();
+        ptrace::restart(self.tid, how, signal)
+    }
+}

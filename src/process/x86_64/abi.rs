@@ -1,0 +1,158 @@
+//! System call conventions.
+
+use std::{fs::File, io::Read, path::Path};
+
+use super::Registers;
+use crate::process::{Executed, Target};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Abi {
+    X86_64,
+    I386,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Syscall {
+    pub number: libc::c_long,
+    pub arguments: [u64; 6],
+}
+
+impl Syscall {
+    pub fn new(number: libc::c_long, given: &[u64]) -> Self {
+        let arguments = std::array::from_fn(|index| given.get(index).copied().unwrap_or(0));
+        Self { number, arguments }
+    }
+}
+
+const I386_FORK: u64 = 2;
+const I386_MUNMAP: libc::c_long = 91;
+const I386_CLONE: u64 = 120;
+const I386_VFORK: u64 = 190;
+const I386_MMAP2: libc::c_long = 192;
+
+/// The code segment of 32-bit user code.
+const USER32_CS: u64 = 0x23;
+
+impl Abi {
+    pub fn of_executable(path: impl AsRef<Path>) -> Self {
+        let mut identity = [0; libc::EI_CLASS + 1];
+        let _ = File::open(path).and_then(|mut file| file.read_exact(&mut identity));
+        match identity[libc::EI_CLASS] {
+            libc::ELFCLASS32 => Self::I386,
+            _ => Self::X86_64,
+        }
+    }
+
+    pub fn word_size(self) -> usize {
+        match self {
+            Self::X86_64 => 8,
+            Self::I386 => 4,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "x86_64",
+            Self::I386 => "i386",
+        }
+    }
+
+    pub fn triple(self) -> String {
+        format!("{}-pc-linux-gnu", self.name())
+    }
+
+    pub fn syscall_instruction(self) -> [u8; 2] {
+        match self {
+            Self::X86_64 => [0x0f, 0x05],
+            Self::I386 => [0xcd, 0x80],
+        }
+    }
+
+    pub fn mmap(self, arguments: [u64; 6]) -> Syscall {
+        let number = match self {
+            Self::X86_64 => libc::SYS_mmap,
+            Self::I386 => I386_MMAP2,
+        };
+        Syscall { number, arguments }
+    }
+
+    pub fn munmap(self, address: u64, size: u64) -> Syscall {
+        let number = match self {
+            Self::X86_64 => libc::SYS_munmap,
+            Self::I386 => I386_MUNMAP,
+        };
+        Syscall::new(number, &[address, size])
+    }
+
+    /// The registers with which a thread makes `call` through the instruction at `site`.
+    pub(in crate::process) fn registers_for(
+        self,
+        call: &Syscall,
+        site: u64,
+        mut r: Registers,
+    ) -> Registers {
+        match self {
+            Self::X86_64 => [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9] = call.arguments,
+            Self::I386 => [r.rbx, r.rcx, r.rdx, r.rsi, r.rdi, r.rbp] = call.arguments,
+        }
+        r.rax = call.number as u64;
+        r.orig_rax = u64::MAX;
+        r.rip = site;
+        r.eflags &= !super::instruction::TRAP_FLAG;
+        r
+    }
+
+    /// The value, or the errno.
+    pub(in crate::process) fn syscall_result(self, registers: &Registers) -> Result<u64, i32> {
+        let (value, signed) = match self {
+            Self::X86_64 => (registers.rax, registers.rax as i64),
+            Self::I386 => (registers.rax & 0xffff_ffff, i64::from(registers.rax as i32)),
+        };
+        match signed {
+            -4095..=-1 => Err(-signed as i32),
+            _ => Ok(value),
+        }
+    }
+}
+
+pub fn runs_64_bit_code(registers: &Registers) -> bool {
+    registers.cs != USER32_CS
+}
+
+/// The call that an instruction makes, if it is the 64-bit `syscall`.
+pub fn native_syscall(step: &Executed) -> Option<Syscall> {
+    let (r, instruction) = (&step.before, step.code.decode(Abi::X86_64, 0));
+    (instruction.code() == iced_x86::Code::Syscall).then_some(Syscall {
+        number: r.rax as libc::c_long,
+        arguments: [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9],
+    })
+}
+
+/// Whether the thread was stopped in a system call. Unless a handler runs first, the kernel will
+/// move its pc back by two bytes to repeat the call.
+pub fn will_restart_syscall(registers: &Registers) -> bool {
+    let result = match registers.cs {
+        USER32_CS => i64::from(registers.rax as i32),
+        _ => registers.rax as i64,
+    };
+    // ERESTARTSYS, ERESTARTNOINTR, ERESTARTNOHAND and ERESTART_RESTARTBLOCK.
+    registers.orig_rax as i32 != -1 && matches!(result, -512 | -513 | -514 | -516)
+}
+
+/// The flags of the clone, fork or vfork that a thread is stopped in.
+pub fn clone_flags(target: &Target, registers: &Registers) -> u64 {
+    const VFORK: u64 = (libc::CLONE_VM | libc::CLONE_VFORK) as u64;
+    let first_argument = match target.abi() {
+        Abi::X86_64 => registers.rdi,
+        Abi::I386 => registers.rbx,
+    };
+    match registers.orig_rax {
+        number if number == libc::SYS_fork as u64 || number == I386_FORK => 0,
+        number if number == libc::SYS_vfork as u64 || number == I386_VFORK => VFORK,
+        number if number == libc::SYS_clone3 as u64 => {
+            target.read_word(first_argument).unwrap_or(0)
+        }
+        I386_CLONE => registers.rbx,
+        _ => first_argument,
+    }
+}

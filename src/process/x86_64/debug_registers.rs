@@ -1,0 +1,179 @@
+//! Watchpoints and hardware breakpoints (Intel SDM volume 3, "Debug Registers").
+
+use std::mem::offset_of;
+
+use nix::sys::ptrace::{read_user, write_user};
+
+use crate::process::{Error, Result, StopReason, Target, Tid};
+
+pub const SLOTS: usize = 4;
+const STATUS: usize = 6;
+const CONTROL: usize = 7;
+
+/// The CPU cannot watch for reads alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WatchKind {
+    Execute,
+    Write,
+    Access,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Watch {
+    pub kind: WatchKind,
+    pub address: u64,
+    pub length: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WatchHit {
+    pub watch: Watch,
+    pub slot: usize,
+}
+
+/// One register's share of a watch: 1, 2, 4 or 8 aligned bytes.
+#[derive(Clone, Copy)]
+struct Slot {
+    watch: Watch,
+    address: u64,
+    length: u64,
+}
+
+/// What every thread of a process should have. A thread catches up when it is next resumed.
+#[derive(Clone, Copy, Default)]
+pub struct DebugRegisters {
+    slots: [Option<Slot>; SLOTS],
+    version: u64,
+}
+
+impl DebugRegisters {
+    pub fn breakpoints(&self) -> impl Iterator<Item = u64> {
+        let slots = self.slots.iter().flatten();
+        let slots = slots.filter(|slot| slot.watch.kind == WatchKind::Execute);
+        slots.map(|slot| slot.address)
+    }
+
+    fn holds(&self, watch: Watch) -> bool {
+        self.slots.iter().flatten().any(|slot| slot.watch == watch)
+    }
+
+    fn with(mut self, watch: Watch) -> Option<Self> {
+        let length = match watch.kind {
+            WatchKind::Execute => 1,
+            _ => watch.length.max(1),
+        };
+        let (mut address, end) = (watch.address, watch.address.checked_add(length)?);
+        while address < end {
+            let fits = |length: &u64| address % length == 0 && *length <= end - address;
+            let length = [8, 4, 2, 1].into_iter().find(fits)?;
+            *self.slots.iter_mut().find(|slot| slot.is_none())? = Some(Slot {
+                watch,
+                address,
+                length,
+            });
+            address += length;
+        }
+        self.version += 1;
+        Some(self)
+    }
+
+    fn load_into(&self, tid: Tid) -> Result<()> {
+        // The kernel checks each address against the slot's present length.
+        write(tid, CONTROL, 0)?;
+        let mut control = 0;
+        for (index, slot) in self.slots.iter().enumerate() {
+            let Some(slot) = slot else { continue };
+            let condition = match slot.watch.kind {
+                WatchKind::Execute => 0b00,
+                WatchKind::Write => 0b01,
+                WatchKind::Access => 0b11,
+            };
+            let length = match slot.length {
+                8 => 0b10,
+                length => length - 1,
+            };
+            write(tid, index, slot.address)?;
+            control |= (length << 2 | condition) << (16 + 4 * index) | 1 << (2 * index);
+        }
+        write(tid, CONTROL, control)
+    }
+}
+
+fn place(index: usize) -> *mut libc::c_void {
+    (offset_of!(libc::user, u_debugreg) + 8 * index) as _
+}
+
+fn write(tid: Tid, index: usize, value: u64) -> Result<()> {
+    write_user(tid.as_pid(), place(index), value as _)
+        .map_err(|errno| Error::of_ptrace(tid, "set a debug register", errno))
+}
+
+impl Target {
+    pub(in crate::process) fn insert_watch(&mut self, watch: Watch) -> Result<()> {
+        if self.debug_registers.holds(watch) {
+            return Ok(());
+        }
+        let wanted = self.debug_registers.with(watch).ok_or_else(|| {
+            Error::Refused(format!(
+                "the CPU's {SLOTS} debug registers, of up to 8 aligned bytes each, are not enough \
+                 for {} more at {:#x}",
+                watch.length, watch.address
+            ))
+        })?;
+        // Only the kernel knows whether it accepts the address.
+        if let Some(thread) = self.threads.values_mut().find(|it| !it.is_running()) {
+            thread.debug_register_version = u64::MAX;
+            wanted.load_into(thread.tid)?;
+        }
+        self.debug_registers = wanted;
+        Ok(())
+    }
+
+    pub(in crate::process) fn remove_watch(&mut self, watch: Watch) -> Result<()> {
+        if !self.debug_registers.holds(watch) {
+            return Err(Error::Refused(format!(
+                "there is no such watchpoint or hardware breakpoint at {:#x}",
+                watch.address
+            )));
+        }
+        for slot in &mut self.debug_registers.slots {
+            slot.take_if(|slot| slot.watch == watch);
+        }
+        self.debug_registers.version += 1;
+        Ok(())
+    }
+
+    /// The kernel keeps a thread's debug registers after a detach.
+    pub(in crate::process) fn clear_watches(&self) {
+        for thread in self.threads().filter(|it| it.debug_register_version != 0) {
+            let _ = write(thread.tid, CONTROL, 0);
+        }
+    }
+
+    pub(in crate::process) fn update_debug_registers(&mut self, tid: Tid) -> Result<()> {
+        let wanted = self.debug_registers;
+        let thread = self.thread_mut(tid)?;
+        if thread.debug_register_version != wanted.version {
+            wanted.load_into(tid)?;
+            thread.debug_register_version = wanted.version;
+        }
+        Ok(())
+    }
+
+    pub(in crate::process) fn debug_register_hit(&self, tid: Tid) -> Result<Option<StopReason>> {
+        let slots = &self.debug_registers.slots;
+        if slots.iter().all(Option::is_none) {
+            return Ok(None);
+        }
+        let status = read_user(tid.as_pid(), place(STATUS))
+            .map_err(|errno| Error::of_ptrace(tid, "read the debug status", errno))?;
+        write(tid, STATUS, 0)?;
+        let hits = (0..SLOTS).filter(|slot| status >> slot & 1 != 0);
+        let hits = hits.filter_map(|slot| Some((slot, slots[slot]?.watch)));
+        let hit = hits.min_by_key(|(_, watch)| watch.kind == WatchKind::Execute);
+        Ok(hit.map(|(slot, watch)| match watch.kind {
+            WatchKind::Execute => StopReason::HardwareBreakpoint,
+            _ => StopReason::Watchpoint(WatchHit { watch, slot }),
+        }))
+    }
+}

@@ -1,0 +1,19 @@
+//! All that process control knows about x86-64, and about 32-bit x86 programs running on it.
+
+mod abi;
+mod debug_registers;
+mod instruction;
+mod layout;
+mod state;
+mod xsave;
+
+pub use abi::{Abi, Syscall, native_syscall, runs_64_bit_code, will_restart_syscall};
+pub use debug_registers::{SLOTS as WATCH_SLOTS, Watch, WatchHit, WatchKind};
+pub use instruction::{Code, steps_itself};
+pub use layout::{Encoding, Group, Layout, Register};
+pub use state::{RegisterFile, Registers};
+
+pub(super) use abi::clone_flags;
+pub(super) use debug_registers::DebugRegisters;
+pub(super) use instruction::{BREAKPOINT, InstructionKind, finish_step, follows_trap_instruction};
+pub(super) use state::{read_registers, write_registers};

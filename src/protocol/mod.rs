@@ -1,0 +1,11 @@
+//! The gdb-remote protocol: bytes to typed requests, and replies to bytes. No system calls.
+
+mod frame;
+pub mod packets;
+mod reply;
+mod syntax;
+
+pub use frame::{Frame, FrameDecoder, LARGEST_PACKET, Opening, write_frame};
+pub use packets::{Request, parse};
+pub use reply::{Failure, Reply, Xml};
+pub use syntax::{Id, ThreadId};

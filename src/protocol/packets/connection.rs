@@ -1,0 +1,39 @@
+use nom::{Parser, combinator::rest};
+
+use super::Packet;
+use crate::protocol::syntax::flag;
+
+/// How the two sides talk.
+#[derive(Clone, Debug)]
+pub enum Connection {
+    /// With the client's features.
+    Supported(Vec<String>),
+    NoAcks,
+    ErrorStrings,
+    ThreadSuffix,
+    ListThreadsInStopReply,
+    NonStop(bool),
+    Echo(Vec<u8>),
+    HostInfo,
+    ServerVersion,
+}
+
+fn features(text: &[u8]) -> Connection {
+    let text = String::from_utf8_lossy(text);
+    Connection::Supported(text.split(';').map(String::from).collect())
+}
+
+impl Connection {
+    pub(super) const PACKETS: &[Packet] = &[
+        bare!("qSupported", Self::Supported(Vec::new())),
+        with!("qSupported:", rest.map(features)),
+        bare!("QStartNoAckMode", Self::NoAcks),
+        bare!("QEnableErrorStrings", Self::ErrorStrings),
+        bare!("QThreadSuffixSupported", Self::ThreadSuffix),
+        bare!("QListThreadsInStopReply", Self::ListThreadsInStopReply),
+        with!("QNonStop:", flag.map(Self::NonStop)),
+        with!("qEcho:", rest.map(|text: &[u8]| Self::Echo(text.to_vec()))),
+        bare!("qHostInfo", Self::HostInfo),
+        bare!("qGDBServerVersion", Self::ServerVersion),
+    ];
+}

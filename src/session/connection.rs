@@ -1,0 +1,85 @@
+//! What the client and the server agree on.
+
+use std::os::unix::ffi::OsStrExt;
+
+use super::{Eventually, Outcome, Session};
+use crate::{
+    host::Machine,
+    process::{StopReason, x86_64::Abi},
+    protocol::{LARGEST_PACKET, Reply, packets::Connection},
+};
+
+#[derive(Default)]
+pub struct Features {
+    pub multiprocess: bool,
+    pub threads_in_stop_reply: bool,
+    pub non_stop: bool,
+}
+
+const ALWAYS_SUPPORTED: &str = "QStartNoAckMode+;qEcho+;native-signals+;QThreadSuffixSupported+;\
+    QListThreadsInStopReply+;QNonStop+;QPassSignals+;qXfer:features:read+;qXfer:auxv:read+;\
+    qXfer:libraries-svr4:read+;qXfer:siginfo:read+";
+
+impl Session<'_> {
+    pub(super) fn handle_connection(&mut self, request: Connection) -> Eventually {
+        match request {
+            Connection::Supported(offered) => return Ok(Some(self.negotiate(&offered))),
+            Connection::HostInfo => return host_info().map(Some),
+            Connection::Echo(text) => {
+                return Ok(Some(Reply::of_binary([b"qEcho:", &text[..]].concat())));
+            }
+            Connection::ServerVersion => {
+                let version = concat!("name:tracestub;version:", env!("CARGO_PKG_VERSION"), ";");
+                return Ok(Some(Reply::of(version)));
+            }
+            Connection::NoAcks => self.link.stop_acknowledging(),
+            Connection::ErrorStrings => self.link.error_strings = true,
+            // The suffix is understood whether or not the client asks first.
+            Connection::ThreadSuffix => {}
+            Connection::ListThreadsInStopReply => self.features.threads_in_stop_reply = true,
+            Connection::NonStop(non_stop) => self.set_non_stop(non_stop),
+        }
+        Ok(Some(Reply::ok()))
+    }
+
+    fn negotiate(&mut self, offered: &[String]) -> Reply {
+        let mut reply = Reply::of(format_args!(
+            "PacketSize={LARGEST_PACKET:x};{ALWAYS_SUPPORTED}"
+        ));
+        let mut agree = |feature: &str, possible: bool| {
+            let agreed = possible && offered.iter().any(|offer| offer == feature);
+            if agreed {
+                reply.text(";").text(feature);
+            }
+            agreed
+        };
+        let multiprocess = agree("multiprocess+", true);
+        self.features.multiprocess = multiprocess;
+        self.debugger.policy.report_forks = agree("fork-events+", multiprocess);
+        self.debugger.policy.report_vforks = agree("vfork-events+", multiprocess);
+        reply
+    }
+
+    fn set_non_stop(&mut self, non_stop: bool) {
+        if self.features.non_stop && !non_stop {
+            for pid in self.process_ids() {
+                self.debugger.halt(pid, StopReason::Requested);
+            }
+            self.notifications = Default::default();
+        }
+        self.features.non_stop = non_stop;
+    }
+}
+
+pub(super) fn host_info() -> Outcome {
+    let machine = Machine::this()?;
+    let mut reply = Reply::default();
+    reply
+        .hex_field("triple", Abi::X86_64.triple())
+        .text("ptrsize:8;endian:little;watchpoint_exceptions_received:after;")
+        .field("os_version", machine.kernel_version())
+        .hex_field("os_build", machine.kernel_release.as_bytes())
+        .hex_field("os_kernel", machine.kernel_build.as_bytes())
+        .hex_field("hostname", machine.hostname.as_bytes());
+    Ok(reply)
+}

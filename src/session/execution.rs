@@ -1,0 +1,172 @@
+//! Resuming and interrupting.
+
+use std::collections::HashMap;
+
+use super::{Eventually, Session, selection::no_process};
+use crate::{
+    process::{Action, Motion, Pid, StopReason, Tid, signal_bit},
+    protocol::{
+        Failure, Id, Reply, ThreadId,
+        packets::{Execution, Verb},
+    },
+};
+
+/// What one process is asked to do.
+#[derive(Default)]
+struct Plan {
+    threads: HashMap<Tid, Verb>,
+    others: Option<Verb>,
+}
+
+impl Plan {
+    /// The first verb that names a thread is the one that counts.
+    fn add(&mut self, thread: Option<Tid>, verb: Verb) {
+        match thread {
+            _ if self.others.is_some() => {}
+            Some(tid) => _ = self.threads.entry(tid).or_insert(verb),
+            None => self.others = Some(verb),
+        }
+    }
+
+    fn action(&self, tid: Tid) -> Option<Action> {
+        let (motion, signal) = match self.threads.get(&tid).copied().or(self.others)? {
+            Verb::Continue(signal) => (Motion::Continue, signal),
+            Verb::Step(signal) => (Motion::Step, signal),
+            Verb::Stop => return None,
+        };
+        Some(Action { motion, signal })
+    }
+
+    fn only_stops(&self) -> bool {
+        (self.threads.values().chain(&self.others)).all(|verb| *verb == Verb::Stop)
+    }
+}
+
+impl Session<'_> {
+    pub(super) fn handle_execution(&mut self, request: Execution) -> Eventually {
+        let reply = match request {
+            Execution::Resume(_) | Execution::ResumeEach(_) if self.process_ids().is_empty() => {
+                self.last_exit.clone().ok_or_else(no_process)?
+            }
+            Execution::Resume(verb) => return self.resume_selected(verb),
+            Execution::ResumeEach(actions) => return self.resume_each(&actions),
+            Execution::SupportedVerbs => Reply::of("vCont;c;C;s;S;t"),
+            Execution::Interrupt => {
+                self.interrupt();
+                Reply::ok()
+            }
+            Execution::StopReason if self.features.non_stop => {
+                let pids = self.process_ids().into_iter();
+                let stops: Vec<Reply> = pids.flat_map(|pid| self.stop_replies(pid)).collect();
+                self.notifications.stops.restart(stops)
+            }
+            Execution::StopReason => match self.pid() {
+                Ok(pid) => self.current_stop(pid)?,
+                Err(failure) => self.last_exit.clone().ok_or(failure)?,
+            },
+            Execution::NextStop => self.notifications.stops.next()?,
+            Execution::NextOutput => self.notifications.output.next()?,
+            Execution::PassSignals(signals) => {
+                let bits = signals.into_iter().map(signal_bit);
+                self.debugger.policy.passed_signals = bits.fold(0, |all, bit| all | bit);
+                Reply::ok()
+            }
+            Execution::Input(bytes) => {
+                let unconnected = || Failure::new("the program's input does not come from us");
+                self.console
+                    .as_mut()
+                    .ok_or_else(unconnected)?
+                    .type_in(&bytes)?;
+                Reply::ok()
+            }
+        };
+        Ok(Some(reply))
+    }
+
+    pub(super) fn interrupt(&mut self) {
+        if self.attach_wait.take().is_some() {
+            (self.link).answer(Err(Failure::new("waiting for the process was interrupted")));
+        }
+        for pid in self.process_ids() {
+            if let Ok(process) = self.debugger.process_mut(pid) {
+                process.interrupt(StopReason::Interrupted);
+            }
+        }
+    }
+
+    /// A step moves one thread only; a continue moves all, and its signal goes to one.
+    fn resume_selected(&mut self, verb: Verb) -> Eventually {
+        let choice = self.selection.resume.or(self.selection.access);
+        let (pid, chosen) = choice.ok_or_else(no_process)?;
+        let process = self.debugger.process(pid)?;
+        let accessed = self
+            .selection
+            .access
+            .filter(|it| it.0 == pid)
+            .and_then(|it| it.1);
+        let tid = chosen.or(accessed).unwrap_or(process.current_thread());
+        let mut plan = Plan::default();
+        if verb != Verb::Continue(None) {
+            plan.add(Some(process.target().thread(tid)?.tid()), verb);
+        }
+        if matches!(verb, Verb::Continue(_)) {
+            plan.add(None, Verb::Continue(None));
+        }
+        self.carry_out(HashMap::from([(pid, plan)]))
+    }
+
+    fn resume_each(&mut self, actions: &[(Verb, Option<ThreadId>)]) -> Eventually {
+        let mut plans: HashMap<Pid, Plan> = HashMap::new();
+        for &(verb, id) in actions {
+            match id {
+                Some(id) if id.process != Some(Id::All) => {
+                    let (pid, tid) = self.resolve(id, self.selection.resume)?;
+                    plans.entry(pid).or_default().add(tid, verb);
+                }
+                Some(id) if id.thread != Id::All => {
+                    let failure = Failure::new("a thread needs one process, not all of them");
+                    return Err(failure.with_code(0x03));
+                }
+                _ => {
+                    for pid in self.process_ids() {
+                        plans.entry(pid).or_default().add(None, verb);
+                    }
+                }
+            }
+        }
+        self.carry_out(plans)
+    }
+
+    fn carry_out(&mut self, plans: HashMap<Pid, Plan>) -> Eventually {
+        let refuse = |message: &str, code| Err(Failure::new(message).with_code(code));
+        if plans.len() > 1 && !self.features.non_stop {
+            return refuse("only non-stop mode can run several processes at once", 0x03);
+        }
+        for (&pid, plan) in &plans {
+            match (plan.only_stops(), self.debugger.process(pid)?.is_running()) {
+                (true, _) if plan.others.is_none() => {
+                    return refuse("a process's threads can only be stopped together", 0x03);
+                }
+                (true, false) if !self.features.non_stop => {
+                    return refuse("nothing is running", 0x03);
+                }
+                (false, true) => return refuse("the process is already running", 0x37),
+                _ => {}
+            }
+        }
+        for (pid, plan) in plans {
+            let process = self.debugger.process_mut(pid)?;
+            match plan.only_stops() {
+                true => process.interrupt(StopReason::Requested),
+                false => process.resume(|tid| plan.action(tid)),
+            }
+        }
+        Ok(self.stop_follows())
+    }
+
+    /// The answer to a request that ends in a stop or an exit.
+    pub(super) fn stop_follows(&mut self) -> Option<Reply> {
+        self.awaiting_stop = !self.features.non_stop;
+        self.features.non_stop.then(Reply::ok)
+    }
+}

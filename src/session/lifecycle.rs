@@ -1,0 +1,127 @@
+//! Launching, attaching, detaching and killing.
+
+use std::{collections::BTreeSet, ffi::OsString, os::unix::ffi::OsStringExt, time::Duration};
+
+use super::{
+    Eventually, Outcome, Session,
+    console::Console,
+    selection::{Selection, no_process},
+};
+use crate::{
+    host::processes_named,
+    process::Pid,
+    protocol::{
+        Failure, Reply,
+        packets::{Candidates, Lifecycle},
+    },
+};
+
+/// Short, so that the program has not got far when we attach.
+const SEARCH_INTERVAL: Duration = Duration::from_millis(1);
+
+/// A client's wait for a process to appear.
+pub struct AttachWait {
+    name: OsString,
+    ignored: BTreeSet<Pid>,
+}
+
+impl AttachWait {
+    pub async fn next_match(wait: Option<&Self>) -> Option<Pid> {
+        let wait = wait?;
+        loop {
+            if let Some(&pid) = processes_named(&wait.name).difference(&wait.ignored).next() {
+                return Some(pid);
+            }
+            tokio::time::sleep(SEARCH_INTERVAL).await;
+        }
+    }
+}
+
+impl Session<'_> {
+    pub(super) fn handle_lifecycle(&mut self, request: Lifecycle) -> Eventually {
+        match request {
+            Lifecycle::Launch(arguments) => _ = self.launch(arguments)?,
+            Lifecycle::Run(arguments) => {
+                let pid = self.launch(arguments)?;
+                return self.current_stop(pid).map(Some);
+            }
+            Lifecycle::LaunchSucceeded => _ = self.pid()?,
+            Lifecycle::Attach(pid) => return self.attach(Pid::from_raw(pid)).map(Some),
+            Lifecycle::AttachByName(name, candidates) => {
+                return self.attach_by_name(OsString::from_vec(name), candidates);
+            }
+            Lifecycle::CanAttachOrWait | Lifecycle::CanDetachStopped => {}
+            Lifecycle::Detach { pid, leave_stopped } => {
+                let pids = pid.map_or_else(|| self.process_ids(), |pid| vec![Pid::from_raw(pid)]);
+                pids.first().ok_or_else(no_process)?;
+                for pid in pids {
+                    self.debugger.detach(pid, leave_stopped)?;
+                    self.process_gone(pid);
+                }
+            }
+            Lifecycle::KillAll => {
+                let pids = self.process_ids();
+                if pids.is_empty() {
+                    return self.last_exit.clone().map(Some).ok_or_else(no_process);
+                }
+                pids.into_iter()
+                    .try_for_each(|pid| self.debugger.kill(pid))?;
+                return Ok(self.stop_follows());
+            }
+            Lifecycle::Kill(pid) => {
+                self.debugger.kill_and_wait(Pid::from_raw(pid))?;
+                self.process_gone(Pid::from_raw(pid));
+            }
+        }
+        Ok(Some(Reply::ok()))
+    }
+
+    fn launch(&mut self, arguments: Vec<Vec<u8>>) -> Outcome<Pid> {
+        let mut launch = self.launch_settings.take(arguments)?;
+        let mut console = None;
+        if launch.stdio.iter().any(Option::is_none) {
+            let (ours, terminal) = Console::open()?;
+            for unset in launch.stdio.iter_mut().filter(|file| file.is_none()) {
+                *unset = Some(terminal.try_clone()?);
+            }
+            console = Some(ours);
+        }
+        let pid = self.debugger.launch(launch)?;
+        self.console = console;
+        self.took_charge(pid);
+        Ok(pid)
+    }
+
+    pub(super) fn attach(&mut self, pid: Pid) -> Outcome {
+        self.debugger.attach(pid)?;
+        self.took_charge(pid);
+        self.current_stop(pid)
+    }
+
+    fn took_charge(&mut self, pid: Pid) {
+        self.selection = Selection::of(Some(pid));
+        self.last_exit = None;
+        self.trace_from_start(pid);
+    }
+
+    fn attach_by_name(&mut self, name: OsString, candidates: Candidates) -> Eventually {
+        let existing = processes_named(&name);
+        let shown = name.display();
+        match (existing.first(), candidates) {
+            (_, Candidates::Future) | (None, Candidates::Either) => {
+                let ignored = existing;
+                self.attach_wait = Some(AttachWait { name, ignored });
+                Ok(None)
+            }
+            (None, _) => Err(Failure::new(format_args!("no process is named '{shown}'"))),
+            (Some(&pid), _) if existing.len() == 1 => self.attach(pid).map(Some),
+            _ => {
+                let pids: Vec<String> = existing.iter().map(Pid::to_string).collect();
+                let pids = pids.join(", ");
+                Err(Failure::new(format_args!(
+                    "several processes are named '{shown}': {pids}"
+                )))
+            }
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Packets over a stream: acknowledgements, and the answers that need no handler.
+
+use std::io;
+
+use bytes::BytesMut;
+
+use super::Eventually;
+use crate::{
+    process::Patience,
+    protocol::{self, Failure, Frame, FrameDecoder, LARGEST_PACKET, Opening, Reply, Request},
+    transport::Stream,
+};
+
+const READ_SIZE: usize = 64 << 10;
+const MOST_BYTES_LOGGED: usize = 512;
+
+pub enum Incoming {
+    Request(Request),
+    Interrupt,
+    Closed,
+}
+
+pub struct Link {
+    stream: Stream,
+    decoder: FrameDecoder,
+    input: BytesMut,
+    scratch: Box<[u8]>,
+    output: Vec<u8>,
+    /// How much of `output` is written.
+    sent: usize,
+    /// While acknowledgements are on, the latest reply, in case it is asked for again.
+    latest: Option<Reply>,
+    acknowledging: bool,
+    pub error_strings: bool,
+    patience: Patience,
+}
+
+fn log(direction: &str, payload: &[u8]) {
+    let shown = payload.get(..MOST_BYTES_LOGGED).unwrap_or(payload);
+    tracing::debug!(target: "tracestub::packets", "{direction} {}", shown.escape_ascii());
+}
+
+impl Link {
+    pub fn new(stream: Stream) -> Self {
+        Self {
+            stream,
+            decoder: FrameDecoder::default(),
+            input: BytesMut::new(),
+            scratch: vec![0; READ_SIZE].into(),
+            output: Vec::new(),
+            sent: 0,
+            latest: None,
+            acknowledging: true,
+            error_strings: false,
+            patience: Patience::default(),
+        }
+    }
+
+    pub fn stop_acknowledging(&mut self) {
+        (self.acknowledging, self.latest) = (false, None);
+    }
+
+    /// Waits for something that needs a handler. With `idle`, nothing else is going on, so it
+    /// may poll for a moment. Cancelling it loses nothing.
+    pub async fn receive(&mut self, idle: bool) -> io::Result<Incoming> {
+        loop {
+            // Nothing more is taken in while the client does not read, so memory stays bounded.
+            self.flush().await?;
+            match self.decoder.decode(&mut self.input) {
+                Some(frame) => match self.accept(frame) {
+                    Some(incoming) => return Ok(incoming),
+                    None => continue,
+                },
+                None => match self.read(idle).await {
+                    Ok(0) => return Ok(Incoming::Closed),
+                    Ok(length) => self.input.extend_from_slice(&self.scratch[..length]),
+                    Err(error) => return Err(error),
+                },
+            }
+        }
+    }
+
+    async fn read(&mut self, idle: bool) -> io::Result<usize> {
+        if !idle {
+            return self.stream.read(&mut self.scratch).await;
+        }
+        // A client that never pauses must not keep signals from being heard.
+        tokio::task::consume_budget().await;
+        self.patience.restart();
+        let length = loop {
+            match self.stream.try_read(&mut self.scratch)? {
+                Some(length) => break length,
+                None if self.patience.keep_polling() => {}
+                None => break self.stream.read(&mut self.scratch).await?,
+            }
+        };
+        self.patience.answered();
+        Ok(length)
+    }
+
+    fn accept(&mut self, frame: Frame) -> Option<Incoming> {
+        let parsed = match frame {
+            Frame::Interrupt => return Some(Incoming::Interrupt),
+            Frame::Nak => {
+                self.latest.take().inspect(|reply| self.send(reply));
+                return None;
+            }
+            Frame::BadChecksum if self.acknowledging => {
+                self.output.push(b'-');
+                return None;
+            }
+            Frame::BadChecksum => Some(Err(Failure::new("the packet's checksum is wrong"))),
+            Frame::TooLong => Some(Err(Failure::new(format_args!(
+                "the packet is longer than {LARGEST_PACKET} bytes"
+            )))),
+            Frame::Packet(payload) => {
+                log("<-", &payload);
+                protocol::parse(&payload)
+            }
+        };
+        if self.acknowledging {
+            self.output.push(b'+');
+        }
+        match parsed {
+            Some(Ok(request)) => return Some(Incoming::Request(request)),
+            Some(Err(failure)) => self.answer(Err(failure)),
+            None => self.send(&Reply::default()),
+        }
+        None
+    }
+
+    pub fn answer(&mut self, outcome: Eventually) {
+        match outcome {
+            Ok(Some(reply)) => self.send(&reply),
+            Ok(None) => {}
+            Err(failure) => {
+                tracing::info!("{}", failure.message.escape_debug());
+                self.send(&failure.to_reply(self.error_strings));
+            }
+        }
+    }
+
+    pub fn send(&mut self, reply: &Reply) {
+        log("->", reply.payload());
+        protocol::write_frame(&mut self.output, Opening::Reply, reply.payload());
+        self.latest = self.acknowledging.then(|| reply.clone());
+    }
+
+    pub fn notify(&mut self, name: &str, reply: &Reply) {
+        let payload = [name.as_bytes(), b":", reply.payload()].concat();
+        log("-%", &payload);
+        protocol::write_frame(&mut self.output, Opening::Notification, &payload);
+    }
+
+    /// Sends all that was queued. Cancelling it loses nothing.
+    pub async fn flush(&mut self) -> io::Result<()> {
+        while self.sent < self.output.len() {
+            let rest = &self.output[self.sent..];
+            self.sent += match self.stream.try_write(rest)? {
+                0 => self.stream.write(rest).await?,
+                length => length,
+            };
+        }
+        self.sent = 0;
+        self.output.clear();
+        self.output.shrink_to(2 * LARGEST_PACKET);
+        Ok(())
+    }
+}

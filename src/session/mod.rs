@@ -1,0 +1,150 @@
+//! One client's conversation: short handlers, grouped by feature.
+
+mod connection;
+mod console;
+mod execution;
+mod inspection;
+mod launch_settings;
+mod lifecycle;
+mod link;
+mod memory;
+mod notifications;
+mod registers;
+mod selection;
+mod stop_reply;
+mod threads;
+mod trace;
+
+use std::io;
+
+use self::{
+    connection::Features,
+    console::Console,
+    launch_settings::LaunchSettings,
+    lifecycle::AttachWait,
+    link::{Incoming, Link},
+    notifications::Notifications,
+    registers::SavedRegisters,
+    selection::Selection,
+};
+use crate::{
+    process::{Debugger, Event},
+    protocol::{Failure, Reply, Request},
+    transport::Stream,
+};
+
+type Outcome<T = Reply> = Result<T, Failure>;
+
+/// A reply, or `None` if the reply is a stop that is still to come.
+type Eventually = Outcome<Option<Reply>>;
+
+pub struct Session<'a> {
+    link: Link,
+    debugger: &'a mut Debugger,
+    trace_settings: crate::trace::Settings,
+    features: Features,
+    selection: Selection,
+    launch_settings: LaunchSettings,
+    saved_registers: SavedRegisters,
+    console: Option<Console>,
+    attach_wait: Option<AttachWait>,
+    notifications: Notifications,
+    /// The client has resumed a process in all-stop mode, and is owed a stop reply.
+    awaiting_stop: bool,
+    /// The reply that told, or will tell, of the latest exit.
+    last_exit: Option<Reply>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(
+        stream: Stream,
+        debugger: &'a mut Debugger,
+        trace_settings: crate::trace::Settings,
+    ) -> Self {
+        Self {
+            link: Link::new(stream),
+            selection: Selection::initial(debugger),
+            debugger,
+            trace_settings,
+            features: Features::default(),
+            launch_settings: LaunchSettings::default(),
+            saved_registers: SavedRegisters::default(),
+            console: None,
+            attach_wait: None,
+            notifications: Notifications::default(),
+            awaiting_stop: false,
+            last_exit: None,
+        }
+    }
+
+    /// Serves the client until it disconnects.
+    pub async fn run(&mut self) -> io::Result<()> {
+        for pid in self.process_ids() {
+            self.trace_from_start(pid);
+        }
+        loop {
+            self.link.flush().await?;
+            let running = self.debugger.any_running();
+            // Output waits in its terminal until the client is ready for it.
+            let console = self
+                .console
+                .as_mut()
+                .filter(|_| running && !self.notifications.is_backed_up());
+            tokio::select! {
+                biased;
+                incoming = self.link.receive(!running) => match incoming? {
+                    Incoming::Request(request) => {
+                        let outcome = self.handle(request);
+                        self.link.answer(outcome);
+                    }
+                    Incoming::Interrupt => self.interrupt(),
+                    Incoming::Closed => return Ok(()),
+                },
+                event = self.debugger.next_event() => self.announce(event),
+                Some(output) = Console::next_output(console) => self.forward_output(&output),
+                Some(pid) = AttachWait::next_match(self.attach_wait.as_ref()) => {
+                    self.attach_wait = None;
+                    let outcome = self.attach(pid).map(Some);
+                    self.link.answer(outcome);
+                }
+            }
+        }
+    }
+
+    fn handle(&mut self, request: Request) -> Eventually {
+        let reply = match request {
+            Request::Execution(request) => return self.handle_execution(request),
+            Request::Lifecycle(request) => return self.handle_lifecycle(request),
+            Request::Connection(request) => return self.handle_connection(request),
+            Request::Inspection(request) => self.handle_inspection(request),
+            Request::LaunchSetting(request) => self.launch_settings.handle(request),
+            Request::Memory(request) => self.handle_memory(request),
+            Request::Registers(request) => self.handle_registers(request),
+            Request::Threads(request) => self.handle_threads(request),
+            Request::Trace(request) => self.handle_trace(request),
+        };
+        reply.map(Some)
+    }
+
+    fn announce(&mut self, event: Event) {
+        if self.awaiting_stop || self.features.non_stop {
+            while let Some(output) = self.console.as_mut().and_then(Console::leftover) {
+                self.forward_output(&output);
+            }
+        }
+        let replies = match event {
+            Event::Stopped { pid, tid } => {
+                self.selection.follow(pid, tid);
+                self.stop_replies(pid)
+            }
+            Event::Exited { pid, exit } => {
+                let reply = self.exit_reply(pid, exit);
+                self.process_gone(pid);
+                // Killed while stopped: the client hears of it when it next resumes.
+                self.last_exit = Some(reply.clone());
+                vec![reply]
+            }
+        };
+        self.deliver(replies);
+    }
+}

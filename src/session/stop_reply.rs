@@ -1,0 +1,187 @@
+//! How a stop is described, in stop replies and in `jThreadsInfo`.
+
+use serde_json::{Map, Value, json};
+
+use super::{Outcome, Session};
+use crate::{
+    process::{
+        Exit, Pid, StopReason, Target, Thread, Tid,
+        x86_64::{Layout, Register, RegisterFile},
+    },
+    protocol::{Failure, Reply},
+};
+
+/// A stop in LLDB's terms.
+struct Summary {
+    signal: i32,
+    reason: Option<&'static str>,
+    description: Option<String>,
+}
+
+fn summarise(thread: &Thread) -> Summary {
+    let trap = |reason| (libc::SIGTRAP, Some(reason), None);
+    let (signal, reason, description) = match thread.reason() {
+        None | Some(StopReason::Requested) => (0, None, None),
+        // No signal was sent, but this is how clients expect to hear of these.
+        Some(StopReason::Started | StopReason::Interrupted) => {
+            (libc::SIGSTOP, Some("signal"), None)
+        }
+        Some(StopReason::Stepped) => trap("trace"),
+        Some(StopReason::Breakpoint | StopReason::HardwareBreakpoint) => trap("breakpoint"),
+        Some(StopReason::Exec) => trap("exec"),
+        Some(StopReason::Fork(_)) => trap("fork"),
+        Some(StopReason::Vfork(_)) => trap("vfork"),
+        Some(StopReason::VforkDone) => trap("vforkdone"),
+        Some(StopReason::Watchpoint(hit)) => {
+            let address = hit.watch.address;
+            let description = format!("{address} {} {address}", hit.slot);
+            (libc::SIGTRAP, Some("watchpoint"), Some(description))
+        }
+        Some(&StopReason::Signal(signal)) => (
+            signal,
+            Some("signal"),
+            thread.siginfo().and_then(|it| it.describe_fault()),
+        ),
+        Some(StopReason::Trace(text)) => (0, Some("processor trace"), Some(text.clone())),
+    };
+    Summary {
+        signal,
+        reason,
+        description,
+    }
+}
+
+/// Calls `visit` with the number and value of each register that `wanted` picks.
+fn each_register(
+    target: &Target,
+    thread: &Thread,
+    wanted: impl Fn(&Register) -> bool,
+    mut visit: impl FnMut(usize, &[u8]),
+) {
+    // A thread that has just been killed has none.
+    let Ok(mut file) = RegisterFile::of(thread) else {
+        return;
+    };
+    let mut value = Vec::new();
+    let registers = Layout::of(target.abi()).registers.iter().enumerate();
+    for (number, register) in registers.take_while(|(_, register)| register.is_cheap()) {
+        value.clear();
+        if wanted(register) && file.read(register, &mut value).is_ok() {
+            visit(number, &value);
+        }
+    }
+}
+
+impl Session<'_> {
+    pub(super) fn exit_reply(&self, pid: Pid, exit: Exit) -> Reply {
+        let mut reply = match exit {
+            Exit::Code(code) => Reply::of(format_args!("W{code:02x}")),
+            Exit::Signal(signal) => Reply::of(format_args!("X{signal:02x}")),
+        };
+        if self.features.multiprocess {
+            reply.text(format_args!(";process:{:x}", pid.as_raw()));
+        }
+        reply
+    }
+
+    pub(super) fn current_stop(&self, pid: Pid) -> Outcome {
+        let first = self.stop_replies(pid).into_iter().next();
+        first.ok_or_else(|| Failure::new("the process is running"))
+    }
+
+    /// For the thread that a stopped process stopped for, and in non-stop mode for the others too.
+    pub(super) fn stop_replies(&self, pid: Pid) -> Vec<Reply> {
+        let Some(process) = self
+            .debugger
+            .process(pid)
+            .ok()
+            .filter(|it| !it.is_running())
+        else {
+            return Vec::new();
+        };
+        let (target, current) = (process.target(), process.current_thread());
+        let others = target.threads().filter(|thread| thread.tid() != current);
+        let threads = target.thread(current).into_iter().chain(others);
+        let count = if self.features.non_stop {
+            usize::MAX
+        } else {
+            1
+        };
+        threads
+            .take(count)
+            .map(|thread| self.stop_reply(target, thread))
+            .collect()
+    }
+
+    pub(super) fn stop_reply(&self, target: &Target, thread: &Thread) -> Reply {
+        let summary = summarise(thread);
+        let mut reply = Reply::of(format_args!("T{:02x}", summary.signal));
+        reply.field("thread", self.wire_id(target.pid(), thread.tid()));
+        if let Some(name) = target.thread_name(thread.tid()) {
+            let is_plain = |byte: &u8| matches!(byte, b' '..=b'z') && !b"$#+-;:*".contains(byte);
+            match name.iter().all(is_plain) {
+                true => reply.text("name:").binary(name).text(";"),
+                false => reply.hex_field("hexname", name),
+            };
+        }
+        if self.features.threads_in_stop_reply {
+            list_threads(&mut reply, target);
+        }
+        each_register(
+            target,
+            thread,
+            |_| true,
+            |number, value| {
+                reply.hex([number as u8]).text(":").hex(value).text(";");
+            },
+        );
+        if let Some(reason) = summary.reason {
+            reply.field("reason", reason);
+        }
+        if let Some(description) = summary.description {
+            reply.hex_field("description", description);
+        }
+        if let (Some(&(StopReason::Fork(child) | StopReason::Vfork(child))), Some(key)) =
+            (thread.reason(), summary.reason)
+        {
+            reply.field(key, self.wire_id(child, Tid::leader_of(child)));
+        }
+        reply
+    }
+}
+
+fn list_threads(reply: &mut Reply, target: &Target) {
+    let mut pcs = String::new();
+    for (index, thread) in target.threads().enumerate() {
+        let separator = if index == 0 { "threads:" } else { "," };
+        reply.text(format_args!("{separator}{:x}", thread.tid()));
+        let pc = thread.pc().unwrap_or(0);
+        pcs += &format!("{}{pc:016x}", if index == 0 { "" } else { "," });
+    }
+    reply.text(";").field("thread-pcs", pcs);
+}
+
+pub(super) fn describe_thread(target: &Target, thread: &Thread) -> Value {
+    let mut registers = Map::new();
+    let locates_frame = |register: &Register| matches!(register.role, Some("pc" | "sp" | "fp"));
+    each_register(target, thread, locates_frame, |number, value| {
+        registers.insert(number.to_string(), const_hex::encode(value).into());
+    });
+    let summary = summarise(thread);
+    let mut description = json!({ "tid": thread.tid().0, "registers": registers });
+    if let Some(name) = target.thread_name(thread.tid()) {
+        description["name"] = String::from_utf8_lossy(&name).into();
+    }
+    if let Some(reason) = summary.reason {
+        description["reason"] = reason.into();
+        description["signal"] = summary.signal.into();
+    }
+    if let Some(text) = summary.description {
+        description["description"] = text.into();
+    }
+    // LLDB takes the child from here when it reads the stop out of this list.
+    if let Some(StopReason::Fork(child) | StopReason::Vfork(child)) = thread.reason() {
+        description["description"] = format!("{child} {child}").into();
+    }
+    description
+}

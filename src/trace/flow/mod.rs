@@ -1,0 +1,18 @@
+//! Control flow as the software engines record it, and its replay into PT.
+//!
+//! A [`Path`] is a stretch of code with several exits. A thread's [`History`] lists the paths
+//! that it entered; each entry shows by which exit the one before was left.
+
+mod clock;
+mod history;
+mod lanes;
+mod mapping;
+mod path;
+mod replay;
+
+pub use clock::Clock;
+pub use history::{History, PAYLOAD_TAG, Record, Ring, TIME_HEAD};
+pub use lanes::{Lane, merge_into_lane};
+pub use mapping::Mapping;
+pub use path::{Branch, BranchKind, Passed, Path, PathId, Paths, fingerprint};
+pub use replay::Replay;

@@ -1,0 +1,188 @@
+use std::{hash::Hasher, ops::Range};
+
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic};
+use rustc_hash::FxHasher;
+
+use crate::process::Target;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BranchKind {
+    /// The path goes on if it is not taken.
+    Conditional,
+    /// The path goes on at the target of a jump or call.
+    Jump,
+    Call,
+    // The others end the path.
+    IndirectJump,
+    IndirectCall,
+    Return,
+    /// A system call or software interrupt.
+    Kernel,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Branch {
+    pub at: u64,
+    /// Of a direct branch.
+    pub target: u64,
+    pub length: u8,
+    pub kind: BranchKind,
+    /// What the instruction adds to the stack pointer.
+    pub stack_change: i32,
+}
+
+impl Branch {
+    /// The instruction as a PT decoder sees it, if that is as a branch.
+    pub fn of(instruction: &Instruction) -> Option<Self> {
+        let kind = match instruction.flow_control() {
+            FlowControl::Next | FlowControl::Exception | FlowControl::XbeginXabortXend => {
+                return None;
+            }
+            FlowControl::ConditionalBranch => BranchKind::Conditional,
+            FlowControl::UnconditionalBranch => BranchKind::Jump,
+            FlowControl::Call if instruction.is_call_near() => BranchKind::Call,
+            FlowControl::IndirectCall if instruction.is_call_near_indirect() => {
+                BranchKind::IndirectCall
+            }
+            FlowControl::Return if instruction.mnemonic() == Mnemonic::Ret => BranchKind::Return,
+            FlowControl::Call | FlowControl::Interrupt => BranchKind::Kernel,
+            _ => BranchKind::IndirectJump,
+        };
+        Some(Self {
+            at: instruction.ip(),
+            target: instruction.near_branch_target(),
+            length: instruction.len() as u8,
+            kind,
+            stack_change: match instruction.code() {
+                Code::Retnq => 8,
+                _ => instruction.stack_pointer_increment(),
+            },
+        })
+    }
+
+    pub fn next(&self) -> u64 {
+        self.at.wrapping_add(self.length.into())
+    }
+}
+
+/// How far a thread got through a path's branches before it left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Passed(pub u8);
+
+impl Passed {
+    /// To the path's end.
+    pub const ALL: Self = Self(254);
+    /// To the conditional branch whose target is the new pc, or to the end if there is none.
+    pub const BY_TARGET: Self = Self(255);
+}
+
+#[derive(Clone, Debug)]
+pub struct Path {
+    pub start: u64,
+    /// Where it leads if no branch leaves it.
+    pub end: u64,
+    /// No two ways out of a path have the same target, unless `arrival` tells them apart.
+    pub branches: Box<[Branch]>,
+    /// Whether a thread may get here by a taken conditional branch.
+    pub after_conditional: bool,
+    /// Of its code, when it was decoded.
+    pub fingerprint: u64,
+}
+
+/// Takes a path's code run by run.
+pub fn fingerprint<'a>(runs: impl IntoIterator<Item = &'a [u8]>) -> u64 {
+    let mut hasher = FxHasher::default();
+    for run in runs.into_iter().filter(|run| !run.is_empty()) {
+        hasher.write(run);
+    }
+    hasher.finish()
+}
+
+impl Path {
+    /// How the path before this one was left.
+    pub fn arrival(&self) -> Passed {
+        match self.after_conditional {
+            true => Passed::BY_TARGET,
+            false => Passed::ALL,
+        }
+    }
+
+    /// The pieces of code that it consists of.
+    pub fn runs(&self) -> impl Iterator<Item = Range<u64>> {
+        let jumps = self.branches.iter();
+        let jumps = jumps.filter(|it| matches!(it.kind, BranchKind::Jump | BranchKind::Call));
+        let starts = [self.start].into_iter();
+        let starts = starts.chain(jumps.clone().map(|jump| jump.target));
+        let ends = jumps.map(Branch::next).chain([self.end]);
+        let runs = starts.zip(ends).map(|(start, end)| start..end);
+        runs.filter(|run| !run.is_empty())
+    }
+
+    /// Whether the process still holds the code that this was decoded from.
+    pub fn is_current(&self, target: &Target) -> bool {
+        let read = |run: Range<u64>| {
+            let mut code = vec![0; (run.end - run.start) as usize];
+            target.read_exact(run.start, &mut code).ok().map(|()| code)
+        };
+        let runs: Option<Vec<_>> = self.runs().map(read).collect();
+        runs.is_some_and(|runs| fingerprint(runs.iter().map(Vec::as_slice)) == self.fingerprint)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PathId(pub u32);
+
+/// The paths of one process.
+pub struct Paths {
+    entries: Vec<Option<Path>>,
+    free: Vec<PathId>,
+}
+
+impl Default for Paths {
+    fn default() -> Self {
+        // Memory that was never written must not read as a path.
+        Self {
+            entries: vec![None],
+            free: Vec::new(),
+        }
+    }
+}
+
+impl Paths {
+    /// No id is as high as this.
+    pub fn id_limit(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline]
+    pub fn get(&self, id: PathId) -> Option<&Path> {
+        self.entries.get(id.0 as usize)?.as_ref()
+    }
+
+    /// An id for code to be generated with, before its path is known.
+    pub fn reserve(&mut self) -> PathId {
+        self.free.pop().unwrap_or_else(|| {
+            self.entries.push(None);
+            PathId(self.entries.len() as u32 - 1)
+        })
+    }
+
+    pub fn define(&mut self, id: PathId, path: Path) {
+        self.entries[id.0 as usize] = Some(path);
+    }
+
+    /// Frees every other path.
+    pub fn keep_only(&mut self, used: impl Iterator<Item = PathId>) {
+        let mut kept = vec![false; self.entries.len()];
+        for id in used {
+            if let Some(kept) = kept.get_mut(id.0 as usize) {
+                *kept = true;
+            }
+        }
+        self.free.clear();
+        for index in (1..kept.len()).rev().filter(|&index| !kept[index]) {
+            self.entries[index] = None;
+            self.free.push(PathId(index as u32));
+        }
+    }
+}

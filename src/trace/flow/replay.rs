@@ -1,0 +1,169 @@
+//! Turns the newest part of a history into PT.
+
+use super::{BranchKind, Clock, History, Passed, Path, PathId, Paths, Record};
+use crate::{
+    process::Target,
+    pt::{Encoder, Framing, Stream},
+};
+
+/// Serves any number of histories while their process stays stopped.
+pub struct Replay<'a> {
+    paths: &'a Paths,
+    target: &'a Target,
+    clock: &'a Clock,
+    /// For each path, whether its code is unchanged, once we have looked.
+    current: Vec<Option<bool>>,
+}
+
+#[derive(Clone, Copy)]
+enum Place<'a> {
+    Unknown,
+    /// Somewhere on this path; the next record tells how far it went.
+    On(&'a Path),
+    At(u64),
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(paths: &'a Paths, target: &'a Target, clock: &'a Clock) -> Self {
+        Self {
+            paths,
+            target,
+            clock,
+            current: vec![None; paths.id_limit()],
+        }
+    }
+
+    /// A stream of at least `size` bytes, if the history is that long, and not much more.
+    pub fn newest(
+        &mut self,
+        history: &History,
+        size: u64,
+        framing: Framing,
+        timed: bool,
+    ) -> Stream {
+        let mut words = (size / 16).max(4096);
+        loop {
+            let start = history.head().saturating_sub(words).max(history.oldest());
+            let stream = self.encode(history, start, framing, timed);
+            let length = stream.bytes.len() as u64;
+            if length >= size || start == history.oldest() {
+                return stream;
+            }
+            let wanted = words.saturating_mul(size) / length;
+            words = wanted.saturating_add(wanted / 8);
+        }
+    }
+
+    /// Clients decode against the code that is in memory now, so other code must become a gap.
+    #[inline]
+    fn usable(&mut self, id: PathId) -> Option<&'a Path> {
+        let path = self.paths.get(id)?;
+        let current =
+            self.current[id.0 as usize].get_or_insert_with(|| path.is_current(self.target));
+        current.then_some(path)
+    }
+
+    fn encode(&mut self, history: &History, start: u64, framing: Framing, timed: bool) -> Stream {
+        let nanoseconds = self.clock.calibrate();
+        let first_time = timed.then(|| nanoseconds(time_near(history, start)));
+        let mut encoder = Encoder::new(framing, first_time);
+        let mut place = Place::Unknown;
+        if let Some(pc) = history.origin_at(start).filter(|_| !framing.block_per_time) {
+            encoder.open_at(pc);
+            place = Place::At(pc);
+        }
+        let mut time = None;
+        for record in history.records(start) {
+            let (pc, passed, next) = match (record, place) {
+                (Record::Enter(id), _) => match (self.paths.get(id), self.usable(id)) {
+                    (Some(path), usable) => (path.start, path.arrival(), usable.map(Place::On)),
+                    (None, _) => (place.known_pc(), Passed(0), None),
+                },
+                (Record::Leave { pc, passed }, _) => (pc, passed, Some(Place::At(pc))),
+                (Record::Gap, _) => (place.known_pc(), Passed(0), None),
+                (Record::Time(ticks), Place::At(pc)) => {
+                    encoder.time(pc, nanoseconds(ticks));
+                    continue;
+                }
+                (Record::Time(ticks), _) => {
+                    time = Some(nanoseconds(ticks));
+                    continue;
+                }
+                (Record::Pause, _) => {
+                    encoder.pause(place.known_pc());
+                    continue;
+                }
+            };
+            match place {
+                Place::On(path) => walk(&mut encoder, path, passed, pc),
+                Place::At(from) if from != pc => encoder.divert(from, pc),
+                _ => {}
+            }
+            if let Some(time) = time.take() {
+                encoder.time(pc, time);
+            }
+            if next.is_none() {
+                encoder.gap(pc);
+            }
+            place = next.unwrap_or(Place::Unknown);
+        }
+        encoder.pause(place.known_pc());
+        encoder.finish()
+    }
+}
+
+impl Place<'_> {
+    /// The last pc that the thread is known to have reached.
+    fn known_pc(self) -> u64 {
+        match self {
+            Self::Unknown => 0,
+            Self::On(path) => path.start,
+            Self::At(pc) => pc,
+        }
+    }
+}
+
+/// The last reading before `position`, or else the first after it.
+fn time_near(history: &History, position: u64) -> u64 {
+    /// Translated code reads the time at least this often.
+    const REACH: u64 = 8192;
+    let time_at = |position| match history.records(position).next() {
+        Some(Record::Time(ticks)) => Some(ticks),
+        _ => None,
+    };
+    let earlier = position.saturating_sub(REACH).max(history.oldest())..position;
+    let mut candidates = earlier.rev().chain(position..history.head());
+    candidates.find_map(time_at).unwrap_or_else(Clock::ticks)
+}
+
+/// Encodes one pass along `path` that got as far as `passed` and led to `pc`.
+#[inline]
+fn walk(encoder: &mut Encoder, path: &Path, passed: Passed, pc: u64) {
+    encoder.run_from(path.start);
+    for branch in path.branches.iter().take(passed.0.into()) {
+        match branch.kind {
+            BranchKind::Conditional if passed == Passed::BY_TARGET && branch.target == pc => {
+                return encoder.conditional(true, pc);
+            }
+            BranchKind::Conditional => encoder.conditional(false, branch.next()),
+            BranchKind::Jump => encoder.direct(branch.at, branch.target),
+            BranchKind::Call => {
+                if branch.target != branch.next() {
+                    encoder.push_return(branch.next());
+                }
+                encoder.direct(branch.at, branch.target);
+            }
+            BranchKind::IndirectCall => {
+                encoder.push_return(branch.next());
+                return encoder.indirect(pc);
+            }
+            BranchKind::Return => return encoder.near_return(pc),
+            BranchKind::Kernel if pc == branch.next() => return encoder.enter_kernel(),
+            BranchKind::Kernel | BranchKind::IndirectJump => return encoder.indirect(pc),
+        }
+    }
+    // An aborted transaction, for one, goes where no branch leads.
+    if passed.0 >= Passed::ALL.0 && pc != path.end {
+        encoder.gap(path.end);
+    }
+}

@@ -1,0 +1,62 @@
+use super::Error;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum EngineChoice {
+    /// `hardware` if it opens, and `translate` otherwise
+    #[default]
+    Auto,
+    /// The CPU's Intel PT unit, with no fallback
+    Hardware,
+    /// Binary translation, which works on any machine
+    Translate,
+    /// Single-stepping, which is very slow
+    Step,
+}
+
+/// What the user chose when starting the server.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub engine: EngineChoice,
+    /// In bytes; a multiple of the page size.
+    pub code_cache_size: usize,
+    /// If set, every process is traced like this from its first stop.
+    pub from_start: Option<Options>,
+}
+
+/// What a client asks of a trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// Bytes in each buffer.
+    pub size: u64,
+    pub timestamps: bool,
+    /// A synchronisation point about every 2^(n+11) bytes.
+    pub psb_period: Option<u64>,
+}
+
+/// What a client asks of a whole-process trace besides.
+#[derive(Clone, Copy, Debug)]
+pub struct ProcessOptions {
+    /// For all buffers together.
+    pub limit: Option<u64>,
+    pub per_cpu: bool,
+    pub filter_by_cgroup: bool,
+}
+
+impl Options {
+    pub const SMALLEST: Self = Self {
+        size: 4096,
+        timestamps: false,
+        psb_period: None,
+    };
+    pub const LARGEST_SIZE: u64 = 128 << 20;
+
+    pub fn check_size(&self) -> Result<(), Error> {
+        if !self.size.is_power_of_two() || self.size < Self::SMALLEST.size {
+            Err(Error::BadSize(self.size))
+        } else if self.size > Self::LARGEST_SIZE {
+            Err(Error::TooLarge(self.size))
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! The few instructions that the translator inserts, and the marks that go with them.
+//!
+//! None of them changes the flags. They are fixed byte patterns, so they are written directly.
+
+use super::{
+    recipe::{Mark, Pc, Recipe},
+    runtime::Slot,
+};
+
+/// A general register, by its number in an encoding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gpr(pub u8);
+
+pub const RCX: Gpr = Gpr(1);
+pub const RSP: Gpr = Gpr(4);
+pub const R10: Gpr = Gpr(10);
+pub const R11: Gpr = Gpr(11);
+
+const GS: u8 = 0x65;
+const REX_W: u8 = 0x48;
+/// A segment prefix that means nothing in 64-bit code.
+const PADDING_PREFIX: u8 = 0x2e;
+/// ModRM and SIB for `[disp32]`, and for `[rcx*8 + disp32]`.
+const ABSOLUTE: [u8; 2] = [0x04, 0x25];
+const BY_RCX: [u8; 2] = [0x04, 0xcd];
+
+impl Gpr {
+    fn low(self) -> u8 {
+        self.0 & 7
+    }
+
+    fn high(self) -> u8 {
+        self.0 >> 3
+    }
+}
+
+/// Code that is being written for a known address.
+#[derive(Default)]
+pub struct Assembler {
+    /// The address of `bytes[0]`.
+    origin: u32,
+    bytes: Vec<u8>,
+    pub marks: Vec<Mark>,
+}
+
+impl Assembler {
+    pub fn at(origin: u32) -> Self {
+        Self {
+            origin,
+            ..Self::default()
+        }
+    }
+
+    pub fn here(&self) -> u32 {
+        self.origin + self.bytes.len() as u32
+    }
+
+    /// Hands over what was written since the last time, with its address.
+    pub fn drain(&mut self, store: impl FnOnce(u32, &[u8])) {
+        store(self.origin, &self.bytes);
+        self.origin = self.here();
+        self.bytes.clear();
+    }
+
+    /// `recipe` holds from here on.
+    pub fn mark(&mut self, recipe: Recipe) {
+        let address = self.here();
+        self.marks.pop_if(|last| last.address == address);
+        let implied = self.marks.last().map(|last| match last.recipe.pc {
+            Pc::Copied(pc) => Recipe {
+                pc: Pc::Copied(pc + u64::from(address - last.address)),
+                ..last.recipe
+            },
+            _ => last.recipe,
+        });
+        if implied != Some(recipe) {
+            self.marks.push(Mark { address, recipe });
+        }
+    }
+
+    pub fn find_mark(&self, address: u64) -> Option<&Mark> {
+        let after = (self.marks).partition_point(|mark| u64::from(mark.address) <= address);
+        let inside = address < self.here().into();
+        self.marks[..after].last().filter(|_| inside)
+    }
+
+    pub fn raw(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    fn with_u32(&mut self, opcode: &[u8], value: u32) {
+        self.raw(opcode);
+        self.raw(&value.to_le_bytes());
+    }
+
+    /// Replaces four bytes that lie `distance` before the end.
+    pub fn amend(&mut self, distance: usize, value: u32) {
+        let start = self.bytes.len() - distance;
+        self.bytes[start..start + 4].copy_from_slice(&value.to_le_bytes());
+    }
+
+    /// Pads with bytes that are never executed.
+    pub fn align(&mut self, alignment: u32) {
+        let padding = self.here().next_multiple_of(alignment) - self.here();
+        self.bytes.resize(self.bytes.len() + padding as usize, 0xcc);
+    }
+
+    fn slot_access(&mut self, opcode: u8, register: Gpr, slot: Slot) {
+        let (rex, modrm) = (
+            REX_W | register.high() << 2,
+            register.low() << 3 | ABSOLUTE[0],
+        );
+        self.with_u32(&[GS, rex, opcode, modrm, ABSOLUTE[1]], slot as u32);
+    }
+
+    /// `mov register, gs:[slot]`
+    pub fn load(&mut self, register: Gpr, slot: Slot) {
+        self.slot_access(0x8b, register, slot);
+    }
+
+    /// `mov gs:[slot], register`
+    pub fn store(&mut self, slot: Slot, register: Gpr) {
+        self.slot_access(0x89, register, slot);
+    }
+
+    /// `mov dword gs:[slot], value`
+    pub fn store_constant(&mut self, slot: Slot, value: u32) {
+        self.with_u32(&[GS, 0xc7, ABSOLUTE[0], ABSOLUTE[1]], slot as u32);
+        self.with_u32(&[], value);
+    }
+
+    /// `mov register, value`
+    pub fn constant(&mut self, register: Gpr, value: u64) {
+        let opcode = 0xb8 | register.low();
+        match u32::try_from(value) {
+            Ok(value) if register.high() == 0 => self.with_u32(&[opcode], value),
+            Ok(value) => self.with_u32(&[0x41, opcode], value),
+            Err(_) => {
+                self.raw(&[REX_W | register.high(), opcode]);
+                self.raw(&value.to_le_bytes());
+            }
+        }
+    }
+
+    /// `mov to, from`
+    pub fn copy(&mut self, to: Gpr, from: Gpr) {
+        let rex = REX_W | to.high() << 2 | from.high();
+        self.raw(&[rex, 0x8b, 0xc0 | to.low() << 3 | from.low()]);
+    }
+
+    /// `lea to, [from + offset]`
+    pub fn add(&mut self, to: Gpr, from: Gpr, offset: i32) {
+        let rex = REX_W | to.high() << 2 | from.high();
+        self.raw(&[rex, 0x8d, 0x80 | to.low() << 3 | from.low()]);
+        self.with_u32(if from == RSP { &[0x24] } else { &[] }, offset as u32);
+    }
+
+    /// `lea rcx, [rcx + r10]`
+    pub fn add_r10_to_rcx(&mut self) {
+        self.raw(&[0x4a, 0x8d, 0x0c, 0x11]);
+    }
+
+    /// `rorx to32, r11d, count`
+    pub fn rotate_cursor(&mut self, to: Gpr, count: u8) {
+        let inverted_rxb = 0xc3 ^ to.high() << 7;
+        let modrm = 0xc0 | to.low() << 3 | R11.low();
+        self.raw(&[0xc4, inverted_rxb, 0x7b, 0xf0, modrm, count]);
+    }
+
+    /// `mov dword gs:[r10], value`
+    pub fn store_in_ring(&mut self, value: u32) {
+        self.with_u32(&[GS, 0x41, 0xc7, 0x02], value);
+    }
+
+    /// `movzx ecx, from16`
+    pub fn low_word_to_rcx(&mut self, from: Gpr) {
+        self.raw(&[0x41][..from.high().into()]);
+        self.raw(&[0x0f, 0xb7, 0xc8 | from.low()]);
+    }
+
+    /// `movzx ecx, byte [table + rcx]`
+    pub fn look_up_byte(&mut self, table: u32) {
+        self.with_u32(&[0x0f, 0xb6, 0x89], table);
+    }
+
+    /// `jmp [table + rcx*8]`
+    pub fn jump_through(&mut self, table: u32) {
+        self.with_u32(&[0xff, 0x20 | BY_RCX[0], BY_RCX[1]], table);
+    }
+
+    /// `crc32 rcx, qword [r10 + offset]`, or the same with one byte.
+    pub fn checksum(&mut self, whole_quad: bool, offset: i32) {
+        let (rex, opcode) = if whole_quad {
+            (0x49, 0xf1)
+        } else {
+            (0x41, 0xf0)
+        };
+        self.with_u32(&[0xf2, rex, 0x0f, 0x38, opcode, 0x8a], offset as u32);
+    }
+
+    /// `push value`, sign-extended.
+    pub fn push_constant(&mut self, value: i32) {
+        self.with_u32(&[0x68], value as u32);
+    }
+
+    pub fn push(&mut self, register: Gpr) {
+        self.raw(&[0x41][..register.high().into()]);
+        self.raw(&[0x50 | register.low()]);
+    }
+
+    pub fn pop_r10(&mut self) {
+        self.raw(&[0x41, 0x5a]);
+    }
+
+    /// `mov r10, [rsp]`
+    pub fn peek_r10(&mut self) {
+        self.raw(&[0x4c, 0x8b, 0x14, 0x24]);
+    }
+
+    pub fn syscall(&mut self) {
+        self.raw(&[0x0f, 0x05]);
+    }
+
+    /// Returns the address of the displacement, which can be changed while the code runs.
+    fn branch(&mut self, opcode: &[u8], target: u32) -> u32 {
+        while (self.here() + opcode.len() as u32) % 16 > 12 {
+            self.raw(&[PADDING_PREFIX]);
+        }
+        let site = self.here() + opcode.len() as u32;
+        self.with_u32(opcode, displacement(site, target));
+        site
+    }
+
+    pub fn jump(&mut self, target: u32) -> u32 {
+        self.branch(&[0xe9], target)
+    }
+
+    /// `condition` is the low nibble of the opcode.
+    pub fn jump_if(&mut self, condition: u8, target: u32) -> u32 {
+        self.branch(&[0x0f, 0x80 | condition], target)
+    }
+
+    /// A branch with an 8-bit displacement, to wherever [`Self::land`] is called.
+    pub fn skip(&mut self, opcode: &[u8]) -> Skip {
+        self.raw(opcode);
+        self.raw(&[0]);
+        Skip(self.bytes.len())
+    }
+
+    pub fn skip_always(&mut self) -> Skip {
+        self.skip(&[0xeb])
+    }
+
+    pub fn skip_if_rcx_is_zero(&mut self) -> Skip {
+        self.skip(&[0xe3])
+    }
+
+    pub fn land(&mut self, skip: Skip) {
+        self.bytes[skip.0 - 1] = (self.bytes.len() - skip.0) as u8;
+    }
+}
+
+#[must_use]
+pub struct Skip(usize);
+
+/// What a branch whose displacement is at `site` needs there to reach `target`.
+pub fn displacement(site: u32, target: u32) -> u32 {
+    target.wrapping_sub(site + 4)
+}

@@ -1,0 +1,99 @@
+//! Futexes shared with the program: its way to wake the server, and to learn of its death.
+
+use std::{
+    io, ptr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU32, Ordering::SeqCst},
+    },
+    thread::{self, JoinHandle},
+};
+
+use super::runtime::header;
+use crate::{process::wake_debugger, trace::flow::Mapping};
+
+pub fn wake(futex: &AtomicU32) {
+    // SAFETY: the futex is a live, aligned word.
+    unsafe { libc::syscall(libc::SYS_futex, futex.as_ptr(), libc::FUTEX_WAKE, i32::MAX) };
+}
+
+fn wait_while(futex: &AtomicU32, value: u32) {
+    let forever = ptr::null::<libc::timespec>();
+    // SAFETY: the futex is a live, aligned word, and the timeout may be null.
+    unsafe {
+        libc::syscall(
+            libc::SYS_futex,
+            futex.as_ptr(),
+            libc::FUTEX_WAIT,
+            value,
+            forever,
+        )
+    };
+}
+
+/// A thread that turns the header's bell into a wake-up, since epoll cannot wait on a futex.
+pub struct Doorbell {
+    header: Arc<Mapping>,
+    closing: Arc<AtomicBool>,
+    listener: Option<JoinHandle<()>>,
+}
+
+impl Doorbell {
+    pub fn new(header: Arc<Mapping>) -> io::Result<Self> {
+        let closing = Arc::new(AtomicBool::new(false));
+        let (page, closed) = (header.clone(), closing.clone());
+        let listen = move || {
+            let bell = page.word(header::BELL);
+            while_owning(page.word(header::OWNER), || {
+                loop {
+                    let rung = bell.load(SeqCst);
+                    if closed.load(SeqCst) {
+                        break;
+                    }
+                    wake_debugger();
+                    wait_while(bell, rung);
+                }
+            });
+        };
+        let listener = thread::Builder::new()
+            .name("doorbell".into())
+            .spawn(listen)?;
+        Ok(Self {
+            header,
+            closing,
+            listener: Some(listener),
+        })
+    }
+}
+
+impl Drop for Doorbell {
+    fn drop(&mut self) {
+        self.closing.store(true, SeqCst);
+        let bell = self.header.word(header::BELL);
+        bell.fetch_add(1, SeqCst);
+        wake(bell);
+        self.listener.take().map(JoinHandle::join);
+    }
+}
+
+/// Has the kernel mark `futex` if this thread dies during `work`; see set_robust_list(2).
+fn while_owning(futex: &AtomicU32, work: impl FnOnce()) {
+    const HEAD_SIZE: usize = 3 * size_of::<usize>();
+    // The list's head (first entry, offset from an entry to its futex, pending entry), and the one
+    // entry, which points back to it.
+    let mut list = [0usize; 4];
+    let head = list.as_mut_ptr();
+    let entry = head as usize + HEAD_SIZE;
+    let offset = (futex.as_ptr() as usize).wrapping_sub(entry);
+    futex.store(nix::unistd::gettid().as_raw() as u32, SeqCst);
+    // SAFETY: `head` points to `list`, which outlives its registration. This thread holds none of
+    // the C library's robust mutexes, whose list this replaces.
+    unsafe {
+        head.cast::<[usize; 4]>()
+            .write([entry, offset, 0, head as usize]);
+        libc::syscall(libc::SYS_set_robust_list, head, HEAD_SIZE);
+    }
+    work();
+    // SAFETY: a null list is never followed.
+    unsafe { libc::syscall(libc::SYS_set_robust_list, 0usize, HEAD_SIZE) };
+}

@@ -1,0 +1,249 @@
+//! The ways from one fragment to another, and the code that all fragments share.
+//!
+//! A direct exit is a branch that leads to its target's fragment, or to a stub that asks the
+//! server for one. An indirect exit jumps through a table, by the low bits of its target, to a
+//! chain of fragments that each check whether they are the one. Changing a link is one atomic
+//! store, so threads keep running meanwhile.
+
+use std::sync::{Arc, atomic::Ordering::Release};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    Entry, Key,
+    assembler::{Assembler, R10, R11, RCX, displacement},
+    recipe::{Content, Displaced, Pc, Recipe},
+    runtime::{self, ONLY_STAMP, Slot},
+    syscalls,
+};
+use crate::trace::flow::{Mapping, Passed};
+
+const TABLE_ENTRIES: usize = 1 << 16;
+/// Both tables are indexed by 16 bits.
+pub const TABLES_SIZE: usize = 8 * TABLE_ENTRIES + TABLE_ENTRIES;
+
+/// Where a fragment is entered.
+#[derive(Clone, Copy, Debug)]
+pub struct Doors {
+    /// With the state that holds between fragments.
+    pub body: u32,
+    /// For an indirect entry: its check, and the site of its jump on to the next in the chain.
+    pub check: Option<(u32, u32)>,
+}
+
+#[derive(Default)]
+struct Destination {
+    doors: Option<Doors>,
+    stub: Option<u32>,
+    /// The index in `Links::sites` of the latest branch to here.
+    latest_site: Option<u32>,
+}
+
+pub struct Links {
+    memory: Arc<Mapping>,
+    base: u32,
+    /// Stubs and shared routines, which are rarely run.
+    pub cold: Assembler,
+    destinations: FxHashMap<Key, Destination>,
+    /// Each site, with the index of the previous one for the same destination.
+    sites: Vec<(u32, Option<u32>)>,
+    /// For each table entry in use, the checks and onward sites of its chain, in order.
+    chains: FxHashMap<u16, Vec<(u32, u32)>>,
+    ask: [u32; 3],
+    stamp: [u32; 3],
+    /// Where every chain ends.
+    pub miss: u32,
+    /// Just after a `syscall` instruction; for a thread that was stopped in a system call.
+    pub after_syscall: u32,
+}
+
+impl Links {
+    pub fn new(memory: Arc<Mapping>, base: u32) -> Self {
+        let mut links = Self {
+            memory,
+            base,
+            cold: Assembler::at(base + TABLES_SIZE as u32),
+            destinations: FxHashMap::default(),
+            sites: Vec::new(),
+            chains: FxHashMap::default(),
+            ask: [0; 3],
+            stamp: [0; 3],
+            miss: 0,
+            after_syscall: 0,
+        };
+        links.emit_routines();
+        links.publish(None);
+        let page = u64::from(links.miss).to_le_bytes().repeat(512);
+        for offset in (0..8 * TABLE_ENTRIES).step_by(page.len()) {
+            links.memory.write(offset, &page);
+        }
+        for number in syscalls::WATCHED {
+            links
+                .memory
+                .write(8 * TABLE_ENTRIES + number as usize, &[1]);
+        }
+        links
+    }
+
+    fn emit_routines(&mut self) {
+        let code = &mut self.cold;
+        let routine = runtime::routine();
+        let start = code.here();
+        let mut state = Recipe::between_fragments(Pc::InR10, Passed::ALL);
+        state.passed = None;
+        code.mark(state);
+        code.raw(&routine.code[..routine.registers_saved]);
+        (state.pc, state.r11) = (Pc::InSlot(0), Content::Scratch);
+        state.displaced = Displaced::Registers;
+        code.mark(state);
+        code.raw(&routine.code[routine.registers_saved..routine.flags_saved]);
+        state.displaced = Displaced::RegistersAndFlags;
+        code.mark(state);
+        code.raw(&routine.code[routine.flags_saved..]);
+
+        for entry in Entry::ALL {
+            for (thunks, flag) in [(&mut self.ask, 0), (&mut self.stamp, ONLY_STAMP)] {
+                thunks[entry as usize] = code.here();
+                code.mark(Recipe::between_fragments(Pc::InR10, entry.arrival()));
+                code.store_constant(Slot::Question, entry as u32 | flag);
+                code.jump(start);
+            }
+        }
+
+        self.miss = code.here();
+        let mut state = Recipe::between_fragments(Pc::InR10, Passed::ALL);
+        state.displaced = Displaced::RcxInSlot;
+        code.mark(state);
+        code.load(RCX, Slot::Rcx);
+        code.jump(self.ask[Entry::Indirect as usize]);
+
+        // The kernel restarts a call by moving the pc back onto this instruction.
+        let mut state = Recipe::between_fragments(Pc::InSlot(-2), Passed::ALL);
+        state.r11 = Content::ProgramR11;
+        code.mark(state);
+        code.syscall();
+        self.after_syscall = code.here();
+        state.pc = Pc::InSlot(0);
+        Self::return_from_kernel(code, state);
+        code.load(RCX, Slot::Pc);
+        code.copy(R10, RCX);
+        code.jump(self.ask[Entry::Direct as usize]);
+    }
+
+    /// Takes r11 back after a `syscall`. The caller is left to put the pc into rcx.
+    pub fn return_from_kernel(code: &mut Assembler, mut state: Recipe) {
+        (state.r10, state.r11) = (Content::Scratch, Content::ProgramR11);
+        state.displaced = Displaced::RcxIsPc;
+        code.mark(state);
+        code.store(Slot::R11, R11);
+        code.load(R11, Slot::Cursor);
+        state.r11 = Content::Cursor;
+        code.mark(state);
+    }
+
+    pub fn jump_table(&self) -> u32 {
+        self.base
+    }
+
+    /// Non-zero for the number of each system call that the server must see first.
+    pub fn syscall_table(&self) -> u32 {
+        self.base + 8 * TABLE_ENTRIES as u32
+    }
+
+    /// Stores new code in the cache. Nothing may lead to it before this.
+    pub fn publish(&mut self, hot: Option<&mut Assembler>) {
+        for code in [Some(&mut self.cold), hot].into_iter().flatten() {
+            code.drain(|address, bytes| self.memory.write((address - self.base) as usize, bytes));
+        }
+    }
+
+    pub fn doors(&self, key: Key) -> Option<Doors> {
+        self.destinations.get(&key)?.doors
+    }
+
+    /// Code that asks the server how to go on at `key`.
+    pub fn stub(&mut self, key: Key) -> u32 {
+        let destination = self.destinations.entry(key).or_default();
+        *destination.stub.get_or_insert_with(|| {
+            let code = &mut self.cold;
+            let address = code.here();
+            code.mark(key.recipe());
+            code.constant(R10, key.pc);
+            code.jump(self.ask[key.entry as usize]);
+            address
+        })
+    }
+
+    /// Writes code that notes the time of an arrival at `key`, and then goes on after itself.
+    pub fn stamp(&self, code: &mut Assembler, key: Key) {
+        code.mark(key.recipe());
+        code.store_constant(Slot::Answer, 0);
+        let constant_end = code.here();
+        code.constant(R10, key.pc);
+        code.jump(self.stamp[key.entry as usize]);
+        code.amend((code.here() - constant_end) as usize + 4, code.here());
+    }
+
+    /// Has `emit` write a branch to wherever `key` is now, and keeps that up to date.
+    pub fn link(&mut self, key: Key, emit: impl FnOnce(u32) -> u32) {
+        let target = self.doors(key).map_or_else(|| self.stub(key), |it| it.body);
+        let destination = self.destinations.entry(key).or_default();
+        self.sites.push((emit(target), destination.latest_site));
+        destination.latest_site = Some(self.sites.len() as u32 - 1);
+    }
+
+    pub fn connect(&mut self, key: Key, doors: Doors) {
+        self.destinations.entry(key).or_default().doors = Some(doors);
+        let Some(check) = doors.check else {
+            return self.redirect(key, doors.body);
+        };
+        let chain = self.chains.entry(key.pc as u16).or_default();
+        let last = chain.last().copied();
+        chain.push(check);
+        self.chain_after(key, last, check.0);
+    }
+
+    /// A thread that is inside the fragment finishes it, but none enters it again.
+    pub fn disconnect(&mut self, key: Key) {
+        let doors = self
+            .destinations
+            .get_mut(&key)
+            .and_then(|it| it.doors.take());
+        let Some(check) = doors.and_then(|doors| doors.check) else {
+            let stub = self.stub(key);
+            self.publish(None);
+            return self.redirect(key, stub);
+        };
+        let chain = self.chains.entry(key.pc as u16).or_default();
+        if let Some(index) = chain.iter().position(|link| *link == check) {
+            chain.remove(index);
+            let before = index.checked_sub(1).map(|index| chain[index]);
+            let after = chain.get(index).map_or(self.miss, |link| link.0);
+            self.chain_after(key, before, after);
+        }
+    }
+
+    fn chain_after(&self, key: Key, link: Option<(u32, u32)>, target: u32) {
+        match link {
+            Some((_, site)) => self.patch(site, target),
+            None => {
+                let entry = self.memory.quad(8 * usize::from(key.pc as u16));
+                entry.store(target.into(), Release);
+            }
+        }
+    }
+
+    fn redirect(&self, key: Key, target: u32) {
+        let mut next = self.destinations.get(&key).and_then(|it| it.latest_site);
+        while let Some(index) = next {
+            let site;
+            (site, next) = self.sites[index as usize];
+            self.patch(site, target);
+        }
+    }
+
+    fn patch(&self, site: u32, target: u32) {
+        let offset = (site - self.base) as usize;
+        self.memory.patch(offset, displacement(site, target));
+    }
+}

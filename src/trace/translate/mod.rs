@@ -1,0 +1,82 @@
+//! The `translate` engine: threads run a copy of the program's code that records where it goes.
+//!
+//! The copy lives in a cache of fragments that the server writes and all threads share. It borrows
+//! r10, r11 and the GS base. Whenever a thread stops, it is taken out of the cache and given its
+//! original state back, so signals, breakpoints and the debugger only ever meet the real program.
+//! Whatever is rare or delicate is not translated, but stepped in place.
+
+mod arena;
+mod assembler;
+mod cache;
+mod doorbell;
+mod emit;
+mod links;
+mod operands;
+mod plan;
+mod recipe;
+mod runtime;
+mod syscalls;
+mod translator;
+
+pub use translator::{Translator, obstacle};
+
+use self::recipe::{Pc, Recipe};
+use super::flow::Passed;
+
+/// What all code in the cache is built for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mode {
+    /// Of each thread's ring, in words: a power of two up to 2^28.
+    pub ring_capacity: usize,
+    pub timed: bool,
+}
+
+impl Mode {
+    /// The cursor counts words from this bit up, so that its low half wraps with the ring.
+    fn cursor_shift(self) -> u8 {
+        (32 - self.ring_capacity.ilog2()) as u8
+    }
+}
+
+/// How a fragment is entered. Each way has its own fragment, so that its record tells them apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Entry {
+    Direct,
+    Indirect,
+    /// At a `syscall` instruction that may run in the cache.
+    Syscall,
+}
+
+impl Entry {
+    const ALL: [Self; 3] = [Self::Direct, Self::Indirect, Self::Syscall];
+
+    fn of_question(question: u64) -> Self {
+        let known = Self::ALL.get(question as usize & 3);
+        known.copied().unwrap_or(Self::Direct)
+    }
+
+    /// How the previous path was left.
+    fn arrival(self) -> Passed {
+        match self {
+            Self::Direct => Passed::BY_TARGET,
+            Self::Indirect | Self::Syscall => Passed::ALL,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Key {
+    pc: u64,
+    entry: Entry,
+}
+
+impl Key {
+    fn new(pc: u64, entry: Entry) -> Self {
+        Self { pc, entry }
+    }
+
+    /// For a thread that is on its way here.
+    fn recipe(self) -> Recipe {
+        Recipe::between_fragments(Pc::Fixed(self.pc), self.entry.arrival())
+    }
+}

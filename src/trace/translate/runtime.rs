@@ -1,0 +1,255 @@
+//! The one routine that translated code calls: to ask the server something, or to note the time.
+//!
+//! It must not raise a signal (the kernel would reset the handler of a program that blocks it)
+//! and must not use the stack. So a thread posts its question in shared memory and waits there.
+
+use std::{arch::global_asm, slice};
+
+use crate::trace::flow::{PAYLOAD_TAG, TIME_HEAD};
+
+/// A thread's variables, as offsets from its GS base. Its ring begins at that base.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(i32)]
+pub enum Slot {
+    /// The program's r10 and r11, since we use those as scratch and as the ring's cursor.
+    R10 = -8,
+    R11 = -16,
+    /// These hold a register for the length of one sequence.
+    Rcx = -24,
+    Cursor = -32,
+    Rax = -40,
+    Rdx = -48,
+    Rsi = -56,
+    Rdi = -64,
+    /// The arithmetic flags, as `lahf` and `seto al` leave them in ax.
+    Flags = -72,
+    /// The program's address that the thread wants to go to.
+    Pc = -80,
+    /// How it got there: an `Entry`, and perhaps [`ONLY_STAMP`].
+    Question = -88,
+    /// A futex: 0 or [`ASLEEP`] while the question is open, then where to go on.
+    Answer = -96,
+    /// The rest are set by the server. This is the GS base itself.
+    Base = -104,
+    /// The GS base that the program set.
+    ProgramGs = -112,
+    Header = -120,
+    /// The thread's bit in the header's bitmap.
+    Index = -128,
+    Spins = -136,
+    /// What one word adds to the cursor, as a shift count.
+    CursorShift = -144,
+    Timed = -152,
+}
+
+pub const ONLY_STAMP: u32 = 0x80;
+pub const ASLEEP: u32 = 1;
+
+/// Offsets in the page that all threads share with the server.
+pub mod header {
+    /// A futex that is counted up to wake the server.
+    pub const BELL: usize = 0;
+    /// Set by the server before it sleeps.
+    pub const ARMED: usize = 4;
+    /// A robust futex, which the kernel marks if the server dies.
+    pub const OWNER: usize = 64;
+    /// One bit for each thread that has a question.
+    pub const PENDING: usize = 128;
+}
+
+const FUTEX_OWNER_DIED: u32 = 0x4000_0000;
+const ARCH_SET_GS: u32 = 0x1001;
+const RED_ZONE: u32 = 128;
+
+global_asm!(
+    ".pushsection .rodata.tracestub_runtime, \"a\"",
+    ".globl tracestub_runtime",
+    ".hidden tracestub_runtime",
+    ".balign 4",
+    "tracestub_runtime:",
+    ".long 3f - 2f, 4f - 2f, 9f - 2f",
+    // On entry r10 holds the pc, and r11 the cursor.
+    "2:",
+    "mov gs:[{pc}], r10",
+    "mov gs:[{cursor}], r11",
+    "mov gs:[{rax}], rax",
+    "mov gs:[{rcx}], rcx",
+    "mov gs:[{rdx}], rdx",
+    "mov gs:[{rsi}], rsi",
+    "mov gs:[{rdi}], rdi",
+    "3:",
+    "lahf",
+    "seto al",
+    "mov gs:[{flags}], rax",
+    "4:",
+    "cmp byte ptr gs:[{timed}], 0",
+    "je 20f",
+    // Append a time record. Storing the cursor commits it.
+    "rdtsc",
+    "shl rdx, 32",
+    "or rdx, rax",
+    "mov ecx, gs:[{shift}]",
+    "mov edi, 1",
+    "shl rdi, cl",
+    ".macro tracestub_append",
+    "mov esi, r11d",
+    "shr esi, cl",
+    "mov gs:[rsi*4], eax",
+    "add r11, rdi",
+    ".endm",
+    "mov eax, {time_head}",
+    "tracestub_append",
+    ".irp low_bit, 30, 0",
+    "mov rax, rdx",
+    "shr rax, \\low_bit",
+    "and eax, {payload_tag} - 1",
+    "or eax, {payload_tag}",
+    "tracestub_append",
+    ".endr",
+    ".purgem tracestub_append",
+    "mov gs:[{cursor}], r11",
+    "test byte ptr gs:[{question}], {only_stamp}",
+    "jnz 23f",
+    // Post the question, and wake the server if it sleeps.
+    "20:",
+    "mov dword ptr gs:[{answer}], 0",
+    "mov rdi, gs:[{header}]",
+    "mov rax, gs:[{index}]",
+    "lock bts qword ptr [rdi + {pending}], rax",
+    "xor eax, eax",
+    "xchg [rdi + {armed}], eax",
+    "mov ecx, gs:[{spins}]",
+    "test eax, eax",
+    "jz 21f",
+    "add rdi, {bell}",
+    "lock inc dword ptr [rdi]",
+    "mov esi, {futex_wake}",
+    "mov edx, 1",
+    "mov eax, {sys_futex}",
+    "syscall",
+    "mov ecx, gs:[{spins}]",
+    // Poll briefly.
+    "21:",
+    "cmp dword ptr gs:[{answer}], {asleep}",
+    "ja 23f",
+    "mov eax, {sys_yield}",
+    "mov edx, ecx",
+    "syscall",
+    "lea ecx, [rdx - 1]",
+    "test edx, edx",
+    "jnz 21b",
+    // Sleep, and look now and then whether the server is still there.
+    "22:",
+    "mov rdi, gs:[{header}]",
+    "test dword ptr [rdi + {owner}], {owner_died}",
+    "jnz 24f",
+    "xor eax, eax",
+    "mov edx, {asleep}",
+    "lock cmpxchg gs:[{answer}], edx",
+    "cmp eax, edx",
+    "ja 23f",
+    "mov rdi, gs:[{base}]",
+    "add rdi, {answer}",
+    "mov esi, {futex_wait}",
+    "lea r10, [rip + 25f]",
+    "mov eax, {sys_futex}",
+    "syscall",
+    "jmp 22b",
+    // Go on with the answer.
+    "23:",
+    "mov rax, gs:[{flags}]",
+    "add al, 0x7f",
+    "sahf",
+    "mov rax, gs:[{rax}]",
+    "mov rcx, gs:[{rcx}]",
+    "mov rdx, gs:[{rdx}]",
+    "mov rsi, gs:[{rsi}]",
+    "mov rdi, gs:[{rdi}]",
+    "mov r11, gs:[{cursor}]",
+    "mov r10d, gs:[{answer}]",
+    "jmp r10",
+    // The server is dead: return to the program's own code for good. Like a signal frame, this
+    // uses the stack below the red zone, because the slots go with the GS base.
+    "24:",
+    "lea rsp, [rsp - {red_zone}]",
+    ".irp slot, {pc}, {r11}, {r10}, {rdi}, {rsi}, {rdx}, {rcx}, {rax}, {flags}",
+    "push qword ptr gs:[\\slot]",
+    ".endr",
+    "mov edi, {arch_set_gs}",
+    "mov rsi, gs:[{program_gs}]",
+    "mov eax, {sys_arch_prctl}",
+    "syscall",
+    "pop rax",
+    "add al, 0x7f",
+    "sahf",
+    ".irp register, rax, rcx, rdx, rsi, rdi, r10, r11",
+    "pop \\register",
+    ".endr",
+    "ret {red_zone}",
+    // The time between those looks.
+    "25:",
+    ".quad 0, 100000000",
+    "9:",
+    ".popsection",
+    r10 = const Slot::R10 as i32,
+    r11 = const Slot::R11 as i32,
+    rcx = const Slot::Rcx as i32,
+    cursor = const Slot::Cursor as i32,
+    rax = const Slot::Rax as i32,
+    rdx = const Slot::Rdx as i32,
+    rsi = const Slot::Rsi as i32,
+    rdi = const Slot::Rdi as i32,
+    flags = const Slot::Flags as i32,
+    pc = const Slot::Pc as i32,
+    question = const Slot::Question as i32,
+    answer = const Slot::Answer as i32,
+    base = const Slot::Base as i32,
+    program_gs = const Slot::ProgramGs as i32,
+    header = const Slot::Header as i32,
+    index = const Slot::Index as i32,
+    spins = const Slot::Spins as i32,
+    shift = const Slot::CursorShift as i32,
+    timed = const Slot::Timed as i32,
+    bell = const header::BELL,
+    armed = const header::ARMED,
+    owner = const header::OWNER,
+    pending = const header::PENDING,
+    only_stamp = const ONLY_STAMP,
+    asleep = const ASLEEP,
+    time_head = const TIME_HEAD,
+    payload_tag = const PAYLOAD_TAG,
+    owner_died = const FUTEX_OWNER_DIED,
+    futex_wait = const libc::FUTEX_WAIT,
+    futex_wake = const libc::FUTEX_WAKE,
+    sys_futex = const libc::SYS_futex,
+    sys_yield = const libc::SYS_sched_yield,
+    sys_arch_prctl = const libc::SYS_arch_prctl,
+    arch_set_gs = const ARCH_SET_GS,
+    red_zone = const RED_ZONE,
+);
+
+/// The routine, which runs wherever it is copied to.
+pub struct Routine {
+    pub code: &'static [u8],
+    /// From this offset on, the registers are in their slots.
+    pub registers_saved: usize,
+    /// From this offset on, so are the flags.
+    pub flags_saved: usize,
+}
+
+pub fn routine() -> Routine {
+    unsafe extern "C" {
+        static tracestub_runtime: [u32; 0];
+    }
+    // SAFETY: the assembly above defines three constant words there, followed by as many
+    // constant bytes as the third says.
+    unsafe {
+        let start = (&raw const tracestub_runtime).cast::<[u32; 3]>();
+        let [registers_saved, flags_saved, length] = start.read().map(|it| it as usize);
+        Routine {
+            code: slice::from_raw_parts(start.add(1).cast(), length),
+            registers_saved,
+            flags_saved,
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! How bytes reach the client, and who may be one.
+
+mod stream;
+
+pub use stream::Stream;
