@@ -8,7 +8,8 @@ pub const LARGEST_PACKET: usize = 0x14_0000;
 #[derive(Debug, PartialEq, Eq)]
 pub enum Frame {
     Packet(Bytes),
-    BadChecksum,
+    /// A packet whose checksum is wrong.
+    Suspect(Bytes),
     /// Sent once the limit is passed; the rest of that packet is skipped.
     TooLong,
     Nak,
@@ -54,7 +55,7 @@ impl FrameDecoder {
         self.searched = 0;
         Some(match claimed {
             Ok([sum]) if sum == checksum(&payload) => Frame::Packet(payload),
-            _ => Frame::BadChecksum,
+            _ => Frame::Suspect(payload),
         })
     }
 }

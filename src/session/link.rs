@@ -105,15 +105,15 @@ impl Link {
                 self.latest.take().inspect(|reply| self.send(reply));
                 return None;
             }
-            Frame::BadChecksum if self.acknowledging => {
+            Frame::Suspect(_) if self.acknowledging => {
                 self.output.push(b'-');
                 return None;
             }
-            Frame::BadChecksum => Some(Err(Failure::new("the packet's checksum is wrong"))),
             Frame::TooLong => Some(Err(Failure::new(format_args!(
                 "the packet is longer than {LARGEST_PACKET} bytes"
             )))),
-            Frame::Packet(payload) => {
+            // Without acknowledgements the protocol has the receiver ignore checksums.
+            Frame::Packet(payload) | Frame::Suspect(payload) => {
                 log("<-", &payload);
                 protocol::parse(&payload)
             }

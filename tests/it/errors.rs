@@ -94,10 +94,10 @@ fn an_unknown_packet_gets_the_empty_reply() {
 }
 
 #[test]
-fn a_bad_checksum_without_acknowledgements_is_named() {
+fn a_bad_checksum_without_acknowledgements_is_ignored() {
     assert_goes_on_after(|client| {
         client.send_raw(b"$qC#01");
-        assert_names(client.receive(), "checksum");
+        assert!(client.receive().unwrap().starts_with(b"QC"));
     });
 }
 
