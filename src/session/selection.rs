@@ -84,6 +84,12 @@ impl Session<'_> {
 
     /// Checks that what `id` names exists. Without a process, it means one in `context`.
     pub(super) fn resolve(&self, id: ThreadId, context: Option<Choice>) -> Outcome<Choice> {
+        if matches!(
+            (id.process, id.thread),
+            (Some(Id::All | Id::Any), Id::One(_))
+        ) {
+            return Err(Failure::new("a thread's id needs the id of its process"));
+        }
         let named = id.process.and_then(Id::one).map(Pid::from_raw);
         let only = || Some(self.debugger.processes().next()?.pid());
         let pid = named.or(context.map(|choice| choice.0)).or_else(only);

@@ -27,6 +27,8 @@ impl Connection {
     pub(super) const PACKETS: &[Packet] = &[
         bare!("qSupported", Self::Supported(Vec::new())),
         with!("qSupported:", rest.map(features)),
+        // LLDB's tests spell it so.
+        with!("qSupported;", rest.map(features)),
         bare!("QStartNoAckMode", Self::NoAcks),
         bare!("QEnableErrorStrings", Self::ErrorStrings),
         bare!("QThreadSuffixSupported", Self::ThreadSuffix),

@@ -1,4 +1,4 @@
-use nom::{Parser, bytes::complete::tag, sequence::preceded};
+use nom::{Parser, bytes::complete::tag, combinator::opt, sequence::delimited};
 
 use super::Packet;
 use crate::protocol::syntax::{Parsed, hex_bytes, span};
@@ -21,17 +21,24 @@ pub enum Inspection {
     FileLoadAddress(Vec<u8>),
 }
 
-fn read<'a>(document: Document, annex: &'static str) -> impl Fn(&'a [u8]) -> Parsed<'a, Inspection> {
+fn read<'a>(
+    document: Document,
+    annex: &'static str,
+) -> impl Fn(&'a [u8]) -> Parsed<'a, Inspection> {
     move |input| {
-        let part = preceded((tag(annex), tag(":")), span);
-        part.map(|part| Inspection::Read(document, part)).parse(input)
+        let part = delimited((tag(annex), tag(":")), span, opt(tag(":")));
+        part.map(|part| Inspection::Read(document, part))
+            .parse(input)
     }
 }
 
 impl Inspection {
     pub(super) const PACKETS: &[Packet] = &[
         bare!("qProcessInfo", Self::ProcessInfo),
-        with!("qXfer:features:read:", read(Document::TargetDescription, "target.xml")),
+        with!(
+            "qXfer:features:read:",
+            read(Document::TargetDescription, "target.xml")
+        ),
         with!("qXfer:auxv:read:", read(Document::AuxiliaryVector, "")),
         with!("qXfer:libraries-svr4:read:", read(Document::Libraries, "")),
         with!("qXfer:siginfo:read:", read(Document::SignalInfo, "")),
