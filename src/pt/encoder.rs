@@ -32,6 +32,21 @@ pub struct Stream {
     pub blocks: Vec<Block>,
 }
 
+impl FromIterator<Stream> for Stream {
+    fn from_iter<T: IntoIterator<Item = Stream>>(pieces: T) -> Self {
+        let mut whole = Self::default();
+        for piece in pieces {
+            let moved = |block: Block| Block {
+                offset: whole.bytes.len() + block.offset,
+                ..block
+            };
+            whole.blocks.extend(piece.blocks.into_iter().map(moved));
+            whole.bytes.extend(piece.bytes);
+        }
+        whole
+    }
+}
+
 /// Is told of each branch in order. Straight-line code needs no mention.
 pub struct Encoder {
     packets: PacketWriter,

@@ -5,6 +5,7 @@
 
 use std::{
     io,
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicU32, Ordering::Relaxed},
@@ -189,10 +190,19 @@ impl History {
 
     /// The records from `position` on. Part of a record at the start is skipped.
     pub fn records(&self, position: u64) -> Records<'_> {
+        self.records_in(position..self.head)
+    }
+
+    /// The position of the first [`Record::Enter`] in `positions`.
+    pub fn find_entry(&self, mut positions: Range<u64>) -> Option<u64> {
+        positions.find(|&position| self.ring.at(position).load(Relaxed) < PAYLOAD_TAG)
+    }
+
+    pub fn records_in(&self, positions: Range<u64>) -> Records<'_> {
         let mut records = Records {
             words: self.ring.words(),
-            position: position.max(self.oldest()),
-            head: self.head,
+            position: positions.start.max(self.oldest()),
+            head: positions.end.min(self.head),
         };
         while records.payload().is_some() {}
         records

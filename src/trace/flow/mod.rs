@@ -9,10 +9,12 @@ mod lanes;
 mod mapping;
 mod path;
 mod replay;
+mod source;
 
 pub use clock::Clock;
 pub use history::{History, PAYLOAD_TAG, Record, Ring, TIME_HEAD};
 pub use lanes::{Lane, merge_into_lane};
 pub use mapping::Mapping;
-pub use path::{Branch, BranchKind, Passed, Path, PathId, Paths, fingerprint};
+pub use path::{Branch, BranchKind, Branches, Passed, Path, PathId, Paths, fingerprint};
 pub use replay::Replay;
+pub use source::Source;

@@ -3,7 +3,7 @@ use std::{hash::Hasher, ops::Range};
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic};
 use rustc_hash::FxHasher;
 
-use crate::process::Target;
+use smallvec::SmallVec;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BranchKind {
@@ -65,6 +65,9 @@ impl Branch {
     }
 }
 
+/// Most paths have so few that they need no allocation.
+pub type Branches = SmallVec<[Branch; 3]>;
+
 /// How far a thread got through a path's branches before it left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Passed(pub u8);
@@ -82,7 +85,7 @@ pub struct Path {
     /// Where it leads if no branch leaves it.
     pub end: u64,
     /// No two ways out of a path have the same target, unless `arrival` tells them apart.
-    pub branches: Box<[Branch]>,
+    pub branches: Branches,
     /// Whether a thread may get here by a taken conditional branch.
     pub after_conditional: bool,
     /// Of its code, when it was decoded.
@@ -118,14 +121,16 @@ impl Path {
         runs.filter(|run| !run.is_empty())
     }
 
-    /// Whether the process still holds the code that this was decoded from.
-    pub fn is_current(&self, target: &Target) -> bool {
-        let read = |run: Range<u64>| {
-            let mut code = vec![0; (run.end - run.start) as usize];
-            target.read_exact(run.start, &mut code).ok().map(|()| code)
-        };
-        let runs: Option<Vec<_>> = self.runs().map(read).collect();
-        runs.is_some_and(|runs| fingerprint(runs.iter().map(Vec::as_slice)) == self.fingerprint)
+    /// Whether `read`, which works like `Target::read_some`, still finds the same code.
+    pub fn is_current(&self, mut read: impl FnMut(u64, &mut [u8]) -> usize) -> bool {
+        let mut runs: SmallVec<[SmallVec<[u8; 128]>; 2]> = SmallVec::new();
+        for run in self.runs() {
+            let mut code = SmallVec::from_elem(0, (run.end - run.start) as usize);
+            let length = read(run.start, &mut code);
+            code.truncate(length);
+            runs.push(code);
+        }
+        fingerprint(runs.iter().map(SmallVec::as_slice)) == self.fingerprint
     }
 }
 

@@ -1,6 +1,8 @@
 //! Turns the newest part of a history into PT.
 
-use super::{BranchKind, Clock, History, Passed, Path, PathId, Paths, Record};
+use std::ops::Range;
+
+use super::{BranchKind, Clock, History, Passed, Path, PathId, Paths, Record, Source};
 use crate::{
     process::Target,
     pt::{Encoder, Framing, Stream},
@@ -11,6 +13,7 @@ pub struct Replay<'a> {
     paths: &'a Paths,
     target: &'a Target,
     clock: &'a Clock,
+    source: Source,
     /// For each path, whether its code is unchanged, once we have looked.
     current: Vec<Option<bool>>,
 }
@@ -29,6 +32,7 @@ impl<'a> Replay<'a> {
             paths,
             target,
             clock,
+            source: Source::default(),
             current: vec![None; paths.id_limit()],
         }
     }
@@ -41,29 +45,44 @@ impl<'a> Replay<'a> {
         framing: Framing,
         timed: bool,
     ) -> Stream {
-        let mut words = (size / 16).max(4096);
+        // How many records that takes is unknown, so go backwards piece by piece. Each piece
+        // ends with the record that the next one begins with.
+        let mut pieces = Vec::new();
+        let (mut end, mut length) = (history.head(), 0);
+        let mut words = (size / 16).max(8192);
         loop {
-            let start = history.head().saturating_sub(words).max(history.oldest());
-            let stream = self.encode(history, start, framing, timed);
-            let length = stream.bytes.len() as u64;
+            let start = end.saturating_sub(words).max(history.oldest());
+            let entry = history.find_entry(start..end.saturating_sub(1));
+            let start = entry
+                .filter(|_| start > history.oldest())
+                .unwrap_or(history.oldest());
+            let piece = self.encode(history, start..end, framing, timed);
+            length += piece.bytes.len() as u64;
+            pieces.push(piece);
             if length >= size || start == history.oldest() {
-                return stream;
+                return pieces.into_iter().rev().collect();
             }
-            let wanted = words.saturating_mul(size) / length;
-            words = wanted.saturating_add(wanted / 8);
+            let done = history.head() - start;
+            end = start + 1;
+            words = (done * (size - length) / length).min(2 * done) + 8192;
         }
     }
 
     /// Clients decode against the code that is in memory now, so other code must become a gap.
     #[inline]
-    fn usable(&mut self, id: PathId) -> Option<&'a Path> {
-        let path = self.paths.get(id)?;
-        let current =
-            self.current[id.0 as usize].get_or_insert_with(|| path.is_current(self.target));
-        current.then_some(path)
+    fn is_current(&mut self, id: PathId, path: &Path) -> bool {
+        let read = |address, code: &mut [u8]| self.source.read(self.target, address, code);
+        *self.current[id.0 as usize].get_or_insert_with(|| path.is_current(read))
     }
 
-    fn encode(&mut self, history: &History, start: u64, framing: Framing, timed: bool) -> Stream {
+    fn encode(
+        &mut self,
+        history: &History,
+        positions: Range<u64>,
+        framing: Framing,
+        timed: bool,
+    ) -> Stream {
+        let start = positions.start;
         let nanoseconds = self.clock.calibrate();
         let first_time = timed.then(|| nanoseconds(time_near(history, start)));
         let mut encoder = Encoder::new(framing, first_time);
@@ -73,11 +92,14 @@ impl<'a> Replay<'a> {
             place = Place::At(pc);
         }
         let mut time = None;
-        for record in history.records(start) {
+        for record in history.records_in(positions) {
             let (pc, passed, next) = match (record, place) {
-                (Record::Enter(id), _) => match (self.paths.get(id), self.usable(id)) {
-                    (Some(path), usable) => (path.start, path.arrival(), usable.map(Place::On)),
-                    (None, _) => (place.known_pc(), Passed(0), None),
+                (Record::Enter(id), _) => match self.paths.get(id) {
+                    Some(path) => {
+                        let next = self.is_current(id, path).then_some(Place::On(path));
+                        (path.start, path.arrival(), next)
+                    }
+                    None => (place.known_pc(), Passed(0), None),
                 },
                 (Record::Leave { pc, passed }, _) => (pc, passed, Some(Place::At(pc))),
                 (Record::Gap, _) => (place.known_pc(), Passed(0), None),

@@ -41,6 +41,8 @@ pub struct Assembler {
     origin: u32,
     bytes: Vec<u8>,
     pub marks: Vec<Mark>,
+    /// Where, and with which pc, an instruction would extend the latest copied run.
+    copy_continues: Option<(u32, u64)>,
 }
 
 impl Assembler {
@@ -66,16 +68,26 @@ impl Assembler {
     pub fn mark(&mut self, recipe: Recipe) {
         let address = self.here();
         self.marks.pop_if(|last| last.address == address);
-        let implied = self.marks.last().map(|last| match last.recipe.pc {
-            Pc::Copied(pc) => Recipe {
-                pc: Pc::Copied(pc + u64::from(address - last.address)),
-                ..last.recipe
-            },
-            _ => last.recipe,
-        });
-        if implied != Some(recipe) {
+        if self.marks.last().is_none_or(|last| last.recipe != recipe) {
             self.marks.push(Mark { address, recipe });
         }
+    }
+
+    /// Writes the program's instruction at `pc` unchanged. Whatever follows needs a new mark.
+    pub fn copy_instruction(&mut self, bytes: &[u8], pc: u64, state: &Recipe) {
+        if self.copy_continues != Some((self.here(), pc))
+            || self
+                .marks
+                .last()
+                .is_some_and(|last| last.address == self.here())
+        {
+            self.mark(Recipe {
+                pc: Pc::Copied(pc),
+                ..*state
+            });
+        }
+        self.raw(bytes);
+        self.copy_continues = Some((self.here(), pc + bytes.len() as u64));
     }
 
     pub fn find_mark(&self, address: u64) -> Option<&Mark> {
@@ -170,6 +182,11 @@ impl Assembler {
     /// `mov dword gs:[r10], value`
     pub fn store_in_ring(&mut self, value: u32) {
         self.with_u32(&[GS, 0x41, 0xc7, 0x02], value);
+    }
+
+    /// `prefetchnta gs:[r10 + distance]`
+    pub fn prefetch_ring(&mut self, distance: u32) {
+        self.with_u32(&[GS, 0x41, 0x0f, 0x18, 0x82], distance);
     }
 
     /// `movzx ecx, from16`

@@ -9,7 +9,7 @@ use std::{
 use super::{
     Key, Mode,
     assembler::Assembler,
-    emit::Emitter,
+    emit::{Emitter, PathIds},
     links::{Links, TABLES_SIZE},
     operands::Binder,
     plan::Plan,
@@ -17,20 +17,20 @@ use super::{
 };
 use crate::{
     process::{Region, Target},
-    trace::flow::{Mapping, PathId, Paths},
+    trace::flow::{Mapping, Paths},
 };
 
 const PAGE_BITS: u32 = 12;
 /// More than any one fragment, or its stubs, can take.
 const RESERVE: u32 = 16 << 10;
 /// How many edges past a needed fragment are translated while there is nothing else to do.
-const LOOKAHEAD: u8 = 3;
+const LOOKAHEAD: u8 = 1;
 const MOST_QUEUED: usize = 256;
 
 struct Fragment {
     key: Key,
     body: u32,
-    paths: Vec<PathId>,
+    paths: PathIds,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,7 +95,8 @@ impl Cache {
         if region.is_some_and(|region| region.permissions.write || region.shared) {
             let stale = |fragment: &Fragment, paths: &Paths| {
                 let mut own = fragment.paths.iter().filter_map(|&id| paths.get(id));
-                fragment.key == key && !own.all(|path| path.is_current(target))
+                fragment.key == key
+                    && !own.all(|path| path.is_current(|at, code| target.read_some(at, code)))
             };
             self.discard(key.pc..key.pc + 1, |fragment| stale(fragment, paths));
         }
@@ -115,6 +116,8 @@ impl Cache {
     /// The kernel merges neighbours, so a region may have grown over ones that we know.
     fn learn(&mut self, region: Region) {
         (self.regions).retain(|_, known| !overlap(&known.range, &region.range));
+        // A look just past a neighbour's end may have found these pages unreadable.
+        self.plan.source.forget(&region.range);
         self.regions.insert(region.range.end, region);
     }
 
@@ -230,6 +233,7 @@ impl Cache {
     pub fn invalidate(&mut self, paths: &Paths, range: &Range<u64>) {
         let copies = |fragment: &Fragment| fragment.code(paths).any(|run| overlap(&run, range));
         self.discard(range.clone(), copies);
+        self.plan.source.forget(range);
     }
 
     fn discard(&mut self, near: Range<u64>, is_stale: impl Fn(&Fragment) -> bool) {

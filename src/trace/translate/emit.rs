@@ -16,6 +16,7 @@ use std::{
 };
 
 use iced_x86::{Code, Instruction, OpKind, Register};
+use smallvec::SmallVec;
 
 use super::{
     Entry, Key, Mode,
@@ -26,7 +27,14 @@ use super::{
     recipe::{Content, Displaced, Pc, Recipe},
     runtime::Slot,
 };
-use crate::trace::flow::{Branch, BranchKind, Passed, Path, PathId, Paths, fingerprint};
+use crate::trace::flow::{Branch, BranchKind, Branches, Passed, Path, PathId, Paths, fingerprint};
+
+/// A ring with more records than this would push the program's data out of the CPU's caches, so
+/// some of the records prefetch its lines as non-temporal.
+const CACHED_RING: usize = 1 << 16;
+const PREFETCH_DISTANCE: u32 = 1024;
+
+pub type PathIds = SmallVec<[PathId; 4]>;
 
 pub struct Emitter<'a> {
     pub mode: Mode,
@@ -35,7 +43,7 @@ pub struct Emitter<'a> {
     pub links: &'a mut Links,
     pub paths: &'a mut Paths,
     pub binder: &'a mut Binder,
-    /// Receives the places that the fragment may lead to.
+    /// Receives the places that the fragment leads to unless a conditional branch is taken.
     pub successors: &'a mut Vec<Key>,
 }
 
@@ -43,9 +51,9 @@ pub struct Emitter<'a> {
 struct Open {
     id: PathId,
     key: Key,
-    branches: Vec<Branch>,
+    branches: Branches,
     /// Its runs in the plan's code; the last one is still growing.
-    runs: Vec<Range<usize>>,
+    runs: SmallVec<[Range<usize>; 4]>,
     /// Holds at the next instruction to be written.
     state: Recipe,
 }
@@ -64,14 +72,14 @@ impl Open {
 
 impl Emitter<'_> {
     /// Returns how to enter the fragment, and its paths.
-    pub fn emit(&mut self, key: Key, ending: Ending) -> (Doors, Vec<PathId>) {
+    pub fn emit(&mut self, key: Key, ending: Ending) -> (Doors, PathIds) {
         self.code.align(16);
         let check = (key.entry == Entry::Indirect).then(|| self.check_target(key));
         let body = self.code.here();
         if self.plan.guarded && !self.plan.steps.is_empty() {
             self.guard(key);
         }
-        let mut ids = Vec::new();
+        let mut ids = PathIds::new();
         let mut path = self.open(key, 0, key.entry == Entry::Syscall);
         let mut end = key.pc;
         for step in &self.plan.steps {
@@ -112,13 +120,18 @@ impl Emitter<'_> {
         self.code.mark(state);
         self.code.rotate_cursor(R10, shift - 2);
         self.code.store_in_ring(id.0);
+        if self.mode.ring_capacity > CACHED_RING
+            && (key.entry == Entry::Indirect || id.0.is_multiple_of(4))
+        {
+            self.code.prefetch_ring(PREFETCH_DISTANCE);
+        }
         self.code.add(R11, R11, 1 << shift);
         state.passed = Some(Passed(0));
         self.code.mark(state);
         Open {
             id,
             key,
-            branches: Vec::new(),
+            branches: Branches::new(),
             runs: std::iter::once(offset..offset).collect(),
             state,
         }
@@ -129,7 +142,7 @@ impl Emitter<'_> {
         let closed = Path {
             start: path.key.pc,
             end,
-            branches: path.branches.into(),
+            branches: path.branches,
             after_conditional: path.key.entry.arrival() == Passed::BY_TARGET,
             fingerprint: fingerprint(runs),
         };
@@ -138,7 +151,7 @@ impl Emitter<'_> {
     }
 
     /// Goes on with a new path, since the next record could not tell two exits apart.
-    fn split(&mut self, mut path: Open, pc: u64, ids: &mut Vec<PathId>) -> Open {
+    fn split(&mut self, mut path: Open, pc: u64, ids: &mut PathIds) -> Open {
         self.binder.restore_cursor(self.code, &mut path.state);
         let offset = path.runs.last().map_or(0, |run| run.end);
         let at_syscall = path.key.entry == Entry::Syscall;
@@ -241,10 +254,10 @@ impl Emitter<'_> {
         }
         self.code.mark(path.state);
         self.exit(key, None);
+        self.successors.push(key);
     }
 
     fn exit(&mut self, key: Key, condition: Option<u8>) {
-        self.successors.push(key);
         self.links.link(key, |target| match condition {
             Some(condition) => self.code.jump_if(condition, target),
             None => self.code.jump(target),
@@ -253,36 +266,29 @@ impl Emitter<'_> {
 
     /// Writes an instruction that does not branch, and returns the pc after it.
     fn plain(&mut self, path: &mut Open, step: &Step) -> u64 {
-        let mut instruction = step.instruction;
+        let instruction = &step.instruction;
         let (pc, next) = (instruction.ip(), instruction.next_ip());
-        if instruction.code() == Code::Lea_r64_m && instruction.memory_base() == Register::RIP {
-            let address = instruction.memory_displacement64();
-            let constant =
-                Instruction::with2(Code::Mov_r64_imm64, instruction.op0_register(), address);
-            instruction = constant
-                .ok()
-                .filter(|_| address >> 31 != 0)
-                .unwrap_or(instruction);
-        }
-        let needs = Needs::of(&instruction);
-        let mut bindings = [None; 2];
-        if needs.are_none() && instruction.code() == step.instruction.code() {
-            let pc = Pc::Copied(pc);
-            self.code.mark(Recipe { pc, ..path.state });
-            self.code.raw(&self.plan.code[step.bytes.clone()]);
+        if step.needs.are_none() {
+            self.code
+                .copy_instruction(&self.plan.code[step.bytes.clone()], pc, &path.state);
             if instruction.memory_base() == Register::RIP {
                 let address = instruction.memory_displacement64() as u32;
                 let distance = step.bytes.len() - step.displacement_offset;
                 self.code
                     .amend(distance, address.wrapping_sub(self.code.here()));
             }
-        } else {
-            bindings = self
-                .binder
-                .bind(self.code, &mut path.state, &mut instruction, needs);
-            self.code.mark(path.state);
-            self.encode(&instruction, pc);
+            path.reach(next);
+            return next;
         }
+        let (mut instruction, needs) = match as_constant(instruction) {
+            Some(constant) => (constant, Needs::of(&constant)),
+            None => (*instruction, step.needs),
+        };
+        let bindings = self
+            .binder
+            .bind(self.code, &mut path.state, &mut instruction, needs);
+        self.code.mark(path.state);
+        self.encode(&instruction, pc);
         path.reach(next);
         self.binder.write_back(self.code, &mut path.state, bindings);
         next
@@ -365,7 +371,7 @@ impl Emitter<'_> {
     fn indirect(&mut self, path: &mut Open, step: &Step, branch: Branch) {
         if branch.kind != BranchKind::Return {
             let mut load = step.instruction;
-            let needs = Needs::of(&load);
+            let needs = step.needs;
             self.binder
                 .bind(self.code, &mut path.state, &mut load, needs);
             load.set_code(Code::Mov_r64_rm64);
@@ -408,4 +414,12 @@ impl Emitter<'_> {
         (path.state.r10, path.state.r11) = (Content::Scratch, Content::Cursor);
         self.code.mark(path.state);
     }
+}
+
+/// `lea` of a rip-relative address needs no scratch register, however far that is.
+fn as_constant(instruction: &Instruction) -> Option<Instruction> {
+    let is_lea =
+        instruction.code() == Code::Lea_r64_m && instruction.memory_base() == Register::RIP;
+    let address = is_lea.then(|| instruction.memory_displacement64())?;
+    Instruction::with2(Code::Mov_r64_imm64, instruction.op0_register(), address).ok()
 }

@@ -8,6 +8,7 @@
 use std::sync::{Arc, atomic::Ordering::Release};
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::{
     Entry, Key,
@@ -39,6 +40,18 @@ struct Destination {
     latest_site: Option<u32>,
 }
 
+impl Destination {
+    fn stub(&mut self, key: Key, code: &mut Assembler, ask: &[u32; 3]) -> u32 {
+        *self.stub.get_or_insert_with(|| {
+            let address = code.here();
+            code.mark(key.recipe());
+            code.constant(R10, key.pc);
+            code.jump(ask[key.entry as usize]);
+            address
+        })
+    }
+}
+
 pub struct Links {
     memory: Arc<Mapping>,
     base: u32,
@@ -48,7 +61,7 @@ pub struct Links {
     /// Each site, with the index of the previous one for the same destination.
     sites: Vec<(u32, Option<u32>)>,
     /// For each table entry in use, the checks and onward sites of its chain, in order.
-    chains: FxHashMap<u16, Vec<(u32, u32)>>,
+    chains: FxHashMap<u16, SmallVec<[(u32, u32); 2]>>,
     ask: [u32; 3],
     stamp: [u32; 3],
     /// Where every chain ends.
@@ -164,14 +177,7 @@ impl Links {
     /// Code that asks the server how to go on at `key`.
     pub fn stub(&mut self, key: Key) -> u32 {
         let destination = self.destinations.entry(key).or_default();
-        *destination.stub.get_or_insert_with(|| {
-            let code = &mut self.cold;
-            let address = code.here();
-            code.mark(key.recipe());
-            code.constant(R10, key.pc);
-            code.jump(self.ask[key.entry as usize]);
-            address
-        })
+        destination.stub(key, &mut self.cold, &self.ask)
     }
 
     /// Writes code that notes the time of an arrival at `key`, and then goes on after itself.
@@ -186,8 +192,9 @@ impl Links {
 
     /// Has `emit` write a branch to wherever `key` is now, and keeps that up to date.
     pub fn link(&mut self, key: Key, emit: impl FnOnce(u32) -> u32) {
-        let target = self.doors(key).map_or_else(|| self.stub(key), |it| it.body);
         let destination = self.destinations.entry(key).or_default();
+        let body = destination.doors.map(|doors| doors.body);
+        let target = body.unwrap_or_else(|| destination.stub(key, &mut self.cold, &self.ask));
         self.sites.push((emit(target), destination.latest_site));
         destination.latest_site = Some(self.sites.len() as u32 - 1);
     }
@@ -198,9 +205,11 @@ impl Links {
             return self.redirect(key, doors.body);
         };
         let chain = self.chains.entry(key.pc as u16).or_default();
-        let last = chain.last().copied();
-        chain.push(check);
-        self.chain_after(key, last, check.0);
+        // The newest goes first, since older code is mostly start-up that never runs again.
+        let first = chain.first().map_or(self.miss, |link| link.0);
+        chain.insert(0, check);
+        self.chain_after(key, Some(check), first);
+        self.chain_after(key, None, check.0);
     }
 
     /// A thread that is inside the fragment finishes it, but none enters it again.

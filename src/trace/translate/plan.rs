@@ -8,11 +8,12 @@ use iced_x86::{
 };
 
 use super::{Entry, Key, operands::Needs};
-use crate::process::{Region, Target};
+use crate::{
+    process::{Region, Target},
+    trace::flow::Source,
+};
 
 pub const MOST_INSTRUCTIONS: usize = 48;
-/// Each one copies the start of the callee, which saves a record but costs cache.
-const MOST_FOLLOWED_CALLS: usize = 1;
 const READ_SIZE: usize = 256;
 
 pub struct Step {
@@ -21,6 +22,7 @@ pub struct Step {
     pub bytes: Range<usize>,
     /// Where the displacement of a rip-relative operand lies within it.
     pub displacement_offset: usize,
+    pub needs: Needs,
 }
 
 /// What comes after a fragment's last instruction.
@@ -39,11 +41,13 @@ pub struct Plan {
     pub code: Vec<u8>,
     /// Whether the code can change without a system call, and so is checked on each entry.
     pub guarded: bool,
+    /// For code that is not guarded.
+    pub source: Source,
 }
 
 impl Plan {
     /// Follows the code from `key` through conditional branches that are not taken, forward jumps
-    /// and calls. `None` if the first instruction must be run in place.
+    /// and calls of PLT entries. `None` if the first instruction must be run in place.
     pub fn make(&mut self, target: &Target, region: &Region, key: Key) -> Option<Ending> {
         self.steps.clear();
         self.code.clear();
@@ -72,7 +76,10 @@ impl Plan {
         let end = target.next_breakpoint(start).unwrap_or(u64::MAX);
         let mut buffer = [0; READ_SIZE];
         let wanted = (end.min(region.range.end) - start).min(READ_SIZE as u64) as usize;
-        let length = target.read_some(start, &mut buffer[..wanted]);
+        let length = match self.guarded {
+            true => target.read_some(start, &mut buffer[..wanted]),
+            false => self.source.read(target, start, &mut buffer[..wanted]),
+        };
         let mut decoder = Decoder::with_ip(64, &buffer[..length], start, DecoderOptions::NONE);
         loop {
             let (pc, offset) = (decoder.ip(), decoder.position());
@@ -84,7 +91,8 @@ impl Plan {
                 // It may only have been cut off by the buffer.
                 return Ok(pc);
             }
-            if !is_translatable(&instruction) {
+            let needs = Needs::of(&instruction);
+            if !is_translatable(&instruction) || !needs.can_be_met(&instruction) {
                 return Err(Ending::Goto(pc));
             }
             let is_syscall = instruction.code() == Code::Syscall;
@@ -96,6 +104,7 @@ impl Plan {
                 .extend_from_slice(&buffer[offset..decoder.position()]);
             self.steps.push(Step {
                 instruction,
+                needs,
                 bytes: first..self.code.len(),
                 displacement_offset: match instruction.is_ip_rel_memory_operand() {
                     true => decoder
@@ -114,7 +123,7 @@ impl Plan {
                 }
                 FlowControl::Next | FlowControl::ConditionalBranch => continue,
                 FlowControl::UnconditionalBranch | FlowControl::Call => {
-                    match self.follows(&instruction) {
+                    match self.follows(target, region, &instruction) {
                         true => Ok(branch_target),
                         false => Err(Ending::Goto(branch_target)),
                     }
@@ -124,13 +133,20 @@ impl Plan {
         }
     }
 
-    fn follows(&self, branch: &Instruction) -> bool {
-        let calls = self.steps.iter().filter(|it| it.instruction.is_call_near());
-        match branch.is_call_near() {
-            _ if self.guarded => false,
-            true => calls.count() <= MOST_FOLLOWED_CALLS,
-            false => branch.near_branch_target() > branch.ip(),
+    /// Following a call copies the callee, which pays only for a PLT entry.
+    fn follows(&mut self, target: &Target, region: &Region, branch: &Instruction) -> bool {
+        let destination = branch.near_branch_target();
+        if self.guarded || !region.range.contains(&destination) {
+            return false;
         }
+        if !branch.is_call_near() {
+            return destination > branch.ip();
+        }
+        let mut code = [0; 16];
+        let length = self.source.read(target, destination, &mut code);
+        let callee = Decoder::new(64, &code[..length], DecoderOptions::NONE);
+        let first = callee.into_iter().find(|it| it.code() != Code::Endbr64);
+        first.is_some_and(|first| first.code() == Code::Jmp_rm64)
     }
 }
 
@@ -158,7 +174,7 @@ fn is_translatable(instruction: &Instruction) -> bool {
             instruction.mnemonic(),
             Mnemonic::Rdgsbase | Mnemonic::Wrgsbase | Mnemonic::Lgs
         );
-    flow_is_known && !touches_gs && Needs::of(instruction).can_be_met(instruction)
+    flow_is_known && !touches_gs
 }
 
 /// Whether it stores to anything but the stack.

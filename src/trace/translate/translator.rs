@@ -22,7 +22,9 @@ use crate::{
 };
 
 /// How often a thread looks for its answer before it sleeps.
-const SPINS: u64 = 400;
+const SPINS: u64 = 4095;
+/// How often the server looks for the next question of a burst.
+const BURST_SPINS: u32 = 200;
 /// A jump to any address from here up may fault at the jump itself.
 const USER_SPACE_END: u64 = 1 << 47;
 
@@ -42,6 +44,8 @@ pub struct Translator {
     owners: FxHashMap<usize, Tid>,
     /// The cache is full, and is emptied once every thread has left it.
     flushing: bool,
+    /// A question has just been answered with an interrupt.
+    awaits_stop: bool,
     /// Why no thread may enter the cache any more.
     forbidden: Option<String>,
     /// Whether the program may have put something of its own where our mappings were.
@@ -88,6 +92,7 @@ impl Translator {
             guests: FxHashMap::default(),
             owners: FxHashMap::default(),
             flushing: false,
+            awaits_stop: false,
             forbidden: None,
             displaced: false,
             _doorbell: doorbell,
@@ -269,15 +274,28 @@ impl Translator {
             armed.store(last.into(), SeqCst);
         }
         let mut busy = false;
-        // Bounded, so that stops and the client get their turn.
-        for _ in 0..16 {
+        // Questions come in bursts, a few microseconds apart. Both bounds let stops and the client
+        // have their turn.
+        let (mut jobs, mut spins) = (64, 0);
+        while jobs > 0 {
             match self.arena.take_pending() {
                 Some(index) => self.serve(target, paths, index),
                 None if !self.flushing && self.cache.work_ahead(target, paths) => {}
-                None => break,
+                None if spins == 0 => break,
+                None => {
+                    std::hint::spin_loop();
+                    spins -= 1;
+                    continue;
+                }
             }
-            busy = true;
+            (busy, jobs) = (true, jobs - 1);
+            spins = if self.awaits_stop || !Patience::polling_can_pay() {
+                0
+            } else {
+                BURST_SPINS
+            };
         }
+        self.awaits_stop = false;
         busy
     }
 
@@ -309,7 +327,7 @@ impl Translator {
                 }
             }
             None => {
-                guest.step_at = Some(key.pc);
+                (guest.step_at, self.awaits_stop) = (Some(key.pc), true);
                 target.thread(tid).map(|thread| thread.interrupt()).ok();
             }
         }
