@@ -3,6 +3,7 @@
 
 mod attaching;
 mod command_line;
+mod conformance;
 mod debugging;
 mod errors;
 mod exactness;

@@ -18,7 +18,10 @@ pub struct Client {
 impl Client {
     /// Connects and sends nothing, so acknowledgements are on.
     pub fn connect(address: SocketAddr) -> Self {
-        let stream = TcpStream::connect(address).unwrap();
+        Self::over(TcpStream::connect(address).unwrap())
+    }
+
+    pub fn over(stream: TcpStream) -> Self {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         Self {
@@ -27,9 +30,13 @@ impl Client {
         }
     }
 
-    pub fn handshake(&mut self) {
+    pub fn stop_acknowledging(&mut self) {
         self.expect_ok("QStartNoAckMode");
         self.acknowledging = false;
+    }
+
+    pub fn handshake(&mut self) {
+        self.stop_acknowledging();
         self.request("qSupported:xmlRegisters=i386");
         self.expect_ok("QThreadSuffixSupported");
         self.expect_ok("QListThreadsInStopReply");
@@ -61,7 +68,21 @@ impl Client {
 
     /// The next packet's payload with escapes and repeats undone, or the text of an error reply.
     pub fn receive(&mut self) -> Result<Vec<u8>, String> {
-        assert_eq!(self.receive_byte() as char, '$', "a packet must start here");
+        let body = self.receive_body('$');
+        error_text(&body).map_or_else(|| Ok(expand(&body)), Err)
+    }
+
+    /// The payload of the next packet (`$`) or notification (`%`), even if it is an error.
+    pub fn receive_payload(&mut self, opening: char) -> Vec<u8> {
+        expand(&self.receive_body(opening))
+    }
+
+    fn receive_body(&mut self, opening: char) -> Vec<u8> {
+        assert_eq!(
+            self.receive_byte() as char,
+            opening,
+            "a packet must start here"
+        );
         let mut body = Vec::new();
         self.stream.read_until(b'#', &mut body).unwrap();
         assert_eq!(
@@ -78,7 +99,7 @@ impl Client {
         if self.acknowledging {
             self.send_raw(b"+");
         }
-        error_text(&body).map_or_else(|| Ok(expand(&body)), Err)
+        body
     }
 
     pub fn try_request(&mut self, payload: &str) -> Result<Vec<u8>, String> {
@@ -106,9 +127,9 @@ impl Client {
 }
 
 /// A whole packet, from `$` to the checksum.
-pub fn frame(payload: &str) -> Vec<u8> {
+pub fn frame(payload: impl AsRef<[u8]>) -> Vec<u8> {
     let mut body = Vec::new();
-    for byte in payload.bytes() {
+    for &byte in payload.as_ref() {
         match byte {
             b'$' | b'#' | ESCAPE | REPEAT => body.extend([ESCAPE, byte ^ ESCAPE_MASK]),
             _ => body.push(byte),

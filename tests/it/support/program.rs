@@ -108,10 +108,12 @@ impl Program {
 
     /// The address of a symbol at run time, with ASLR off.
     pub fn symbol(&self, name: &str) -> u64 {
-        *self
-            .symbols
-            .get(name)
+        self.find_symbol(name)
             .unwrap_or_else(|| panic!("the program has no symbol {name}"))
+    }
+
+    pub fn find_symbol(&self, name: &str) -> Option<u64> {
+        self.symbols.get(name).copied()
     }
 
     /// An address as `symbol+offset`, or as a number when it lies outside the executable.
