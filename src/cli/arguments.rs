@@ -1,15 +1,41 @@
-use std::{ffi::OsString, path::PathBuf};
+use std::{ffi::OsString, ops::RangeInclusive, path::PathBuf};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::trace::{self, EngineChoice};
+use crate::{
+    trace::{self, EngineChoice},
+    transport::{self, Network},
+};
+
+const SERVER_HELP: &str = "\
+Addresses:
+  :PORT                     Loopback only. Port 0 picks a free one
+  HOST:PORT, [IPV6]:PORT    That address of this machine; *:PORT for all of them
+  PATH, unix://PATH         A Unix socket; unix-abstract://NAME for an abstract one
+  serial://DEVICE?baud=N    A serial line
+  -, stdio                  Standard input and output
+
+Examples:
+  tracestub :1234 ./app --verbose                     Start a program; in LLDB, `gdb-remote 1234`
+  tracestub :1234 --attach 4242                       Debug a running process
+  tracestub '*:1234' --allow 192.0.2.7 ./app          Let one other machine connect
+  tracestub platform --server --listen :1234          Let LLDB upload and run programs
+  LLDB_DEBUGSERVER_PATH=$(which tracestub) lldb app   Let LLDB start tracestub itself";
+
+const PLATFORM_HELP: &str = "\
+Example:
+  tracestub platform --server --listen :1234
+  (lldb) platform select remote-linux
+  (lldb) platform connect connect://localhost:1234";
 
 /// A debug server for LLDB that can tell how the program got where it is.
 #[derive(Parser)]
 #[command(
     version,
     args_conflicts_with_subcommands = true,
-    arg_required_else_help = true
+    arg_required_else_help = true,
+    override_usage = "tracestub [OPTIONS] ADDRESS [--] [PROGRAM [ARG]...]\n       tracestub COMMAND",
+    after_help = SERVER_HELP
 )]
 pub struct Arguments {
     #[command(subcommand)]
@@ -21,37 +47,155 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// The same server under the name that lldb-server gives it
-    #[command(alias = "g")]
+    #[command(
+        alias = "g",
+        override_usage = "tracestub gdbserver [OPTIONS] ADDRESS [--] [PROGRAM [ARG]...]",
+        after_help = SERVER_HELP
+    )]
     Gdbserver(Server),
+    /// Serve LLDB's `platform select remote-linux`: files, processes, a shell and debugging
+    #[command(alias = "p", after_help = PLATFORM_HELP)]
+    Platform(Platform),
     /// Say what this machine allows, and how to fix each lack
     Doctor,
 }
 
+impl Arguments {
+    /// Options may follow the address but not the program's name, and with `--fd` there is no
+    /// address. clap cannot say that, so a first pass finds the address and makes it an option.
+    pub fn read() -> Self {
+        let mut words: Vec<OsString> = std::env::args_os().collect();
+        let first_pass = Self::parse_from(&words);
+        let server = match &first_pass.command {
+            None => &first_pass.server,
+            Some(Command::Gdbserver(server)) => server,
+            Some(_) => return first_pass,
+        };
+        if server.fd.is_some() || server.address.is_some() || server.program.is_empty() {
+            return first_pass;
+        }
+        let position = words.len() - server.program.len();
+        let mut option = OsString::from("--address=");
+        option.push(words.remove(position));
+        words.insert(position - usize::from(words[position - 1] == "--"), option);
+        Self::parse_from(words)
+    }
+}
+
 #[derive(Args)]
 pub struct Server {
-    /// Where to listen, as [HOST]:PORT. With no host, on loopback only
-    pub address: Option<String>,
-    /// The program to start, and its arguments
+    #[arg(long, hide = true, conflicts_with = "fd")]
+    pub address: Option<OsString>,
+    /// The program to start, and its arguments. With none, the client names one
     #[arg(trailing_var_arg = true, value_name = "PROGRAM")]
     pub program: Vec<OsString>,
     /// Debug a running process
-    #[arg(long, value_name = "PID", conflicts_with = "program")]
+    #[arg(long, value_name = "PID")]
     pub attach: Option<i32>,
     /// Connect to the address instead of listening on it
     #[arg(long)]
     pub reverse_connect: bool,
-    /// Talk over this open descriptor
+    /// Talk over this open descriptor, in place of an address
     #[arg(long, value_name = "NUMBER")]
     pub fd: Option<i32>,
+    /// Once listening, write the port and a NUL to this FIFO
+    #[arg(long, value_name = "PATH")]
+    pub named_pipe: Option<PathBuf>,
+    /// Once listening, write the port and a NUL to this open descriptor
+    #[arg(long, value_name = "NUMBER")]
+    pub pipe: Option<i32>,
     /// Run in a session of its own
     #[arg(long, short = 'S')]
     pub setsid: bool,
     #[arg(long, hide = true)]
     pub native_regs: bool,
+    /// The platform has already agreed to `QStartNoAckMode` on this connection
+    #[arg(long, hide = true)]
+    pub no_acks: bool,
+    #[command(flatten)]
+    pub access: Access,
     #[command(flatten)]
     pub trace: Trace,
     #[command(flatten)]
     pub log: Log,
+}
+
+#[derive(Args)]
+pub struct Platform {
+    /// Where to listen: [HOST]:PORT or a Unix socket. With no host, on loopback only
+    #[arg(long, short = 'L', value_name = "ADDRESS")]
+    pub listen: OsString,
+    /// Keep running when the last client has left
+    #[arg(long)]
+    pub server: bool,
+    /// Once listening, write the port to this file
+    #[arg(long, short = 'f', value_name = "PATH")]
+    pub socket_file: Option<PathBuf>,
+    /// Take debug connections on this port, not on the platform's own
+    #[arg(long, short = 'P', value_name = "PORT")]
+    #[arg(conflicts_with_all = ["min_gdbserver_port", "max_gdbserver_port"])]
+    gdbserver_port: Option<u16>,
+    /// Take debug connections on the first free port from this one
+    #[arg(
+        long,
+        short = 'm',
+        value_name = "PORT",
+        requires = "max_gdbserver_port"
+    )]
+    min_gdbserver_port: Option<u16>,
+    /// The last port to try for that
+    #[arg(
+        long,
+        short = 'M',
+        value_name = "PORT",
+        requires = "min_gdbserver_port"
+    )]
+    max_gdbserver_port: Option<u16>,
+    /// Add this to the port that clients are told, if a forwarder changes the number
+    #[arg(
+        long,
+        short = 'p',
+        value_name = "NUMBER",
+        default_value_t,
+        allow_negative_numbers = true
+    )]
+    pub port_offset: i32,
+    /// A program to start for each client as it connects, and its arguments
+    #[arg(trailing_var_arg = true, value_name = "PROGRAM")]
+    pub program: Vec<OsString>,
+    #[command(flatten)]
+    pub access: Access,
+    #[command(flatten)]
+    pub trace: Trace,
+    #[command(flatten)]
+    pub log: Log,
+}
+
+impl Platform {
+    pub fn debug_ports(&self) -> Option<RangeInclusive<u16>> {
+        let only = self.gdbserver_port;
+        Some(only.or(self.min_gdbserver_port)?..=only.or(self.max_gdbserver_port)?)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Who may connect")]
+pub struct Access {
+    /// Of other machines, serve only these; may be repeated
+    #[arg(long, value_name = "ADDRESS[/BITS]", value_delimiter = ',')]
+    allow: Vec<Network>,
+    /// Serve every user of this machine, not only you and root; for port forwarders
+    #[arg(long)]
+    any_user: bool,
+}
+
+impl Access {
+    pub fn rules(&self) -> transport::Access {
+        transport::Access {
+            any_user: self.any_user,
+            networks: self.allow.clone(),
+        }
+    }
 }
 
 #[derive(Args)]
@@ -95,6 +239,18 @@ fn trace_size(text: &str) -> anyhow::Result<u64> {
 }
 
 impl Trace {
+    /// The options that give another server the same settings.
+    pub fn to_options(&self) -> Vec<OsString> {
+        let engine = self.trace_engine.to_possible_value();
+        let options = [
+            engine.map(|engine| format!("--trace-engine={}", engine.get_name())),
+            self.trace.then(|| "--trace".into()),
+            Some(format!("--trace-size={}", self.trace_size)),
+            Some(format!("--code-cache={}", self.code_cache)),
+        ];
+        options.into_iter().flatten().map(Into::into).collect()
+    }
+
     pub fn settings(&self) -> trace::Settings {
         let options = trace::Options {
             size: self.trace_size << 10,
@@ -127,4 +283,20 @@ pub struct Log {
     pub channels: Option<String>,
     #[arg(long = "log-flags", hide = true)]
     pub flags: Option<String>,
+}
+
+impl Log {
+    /// The options that make another server log to the same place, from any directory.
+    pub fn to_options(&self) -> std::io::Result<Vec<OsString>> {
+        let mut options = vec![format!("--log={}", self.filter).into()];
+        if let Some(path) = &self.file {
+            options.extend(["--log-file".into(), std::path::absolute(path)?.into()]);
+        }
+        options.extend(
+            self.channels
+                .iter()
+                .map(|it| format!("--log-channels={it}").into()),
+        );
+        Ok(options)
+    }
 }

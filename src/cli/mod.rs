@@ -1,21 +1,26 @@
 //! Command lines.
 
+mod announce;
 mod arguments;
 mod logging;
+mod platform;
+mod runtime;
 mod serve;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
-use self::arguments::{Arguments, Command};
+use self::{
+    arguments::{Arguments, Command},
+    serve::Form,
+};
 
 pub fn run() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = Arguments::read();
     let outcome = match arguments.command {
         Some(Command::Doctor) => return crate::doctor::run(),
-        Some(Command::Gdbserver(server)) => serve::run(server),
-        None => serve::run(arguments.server),
+        Some(Command::Gdbserver(server)) => serve::run(&server, Form::LldbServer),
+        Some(Command::Platform(platform)) => platform::run(&platform),
+        None => serve::run(&arguments.server, Form::Everyday),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("tracestub: {error:#}");

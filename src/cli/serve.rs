@@ -1,94 +1,156 @@
 //! Runs the debug server.
 
-use std::{
-    os::fd::{FromRawFd, OwnedFd},
-    process::ExitCode,
-};
+use std::{os::fd::OwnedFd, process::ExitCode};
 
-use anyhow::Context;
-use tokio::{
-    net::{TcpListener, TcpStream},
-    signal::unix::{SignalKind, signal},
-};
+use anyhow::{Context, anyhow, bail, ensure};
 
-use super::{arguments::Server, logging};
+use super::{announce, arguments::Server, logging, runtime::run_until_signal};
 use crate::{
-    process::{Debugger, Launch, Pid},
+    process::{Debugger, Event, Launch, Pid},
     session::Session,
-    transport::Stream,
+    transport::{self, Address, Door, Endpoint, Listener, Stream},
 };
 
-pub fn run(server: Server) -> anyhow::Result<ExitCode> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Everyday,
+    LldbServer,
+}
+
+/// What can be done towards a connection before the program starts, so that mistakes show early.
+enum Prepared<'a> {
+    Open(Stream),
+    Listening(Listener),
+    ToCall(&'a Address),
+}
+
+pub fn run(server: &Server, form: Form) -> anyhow::Result<ExitCode> {
+    ensure!(
+        server.attach.is_none() || server.program.is_empty(),
+        "name either a program or a process to --attach to, not both"
+    );
+    let endpoint = endpoint(server, form)?;
+    let inherit = |number| {
+        transport::inherit(number).with_context(|| format!("cannot use descriptor {number}"))
+    };
+    let mut inherited = match endpoint {
+        Endpoint::Descriptor(number) => Some(inherit(number)?),
+        _ => None,
+    };
+    let pipe = server.pipe.map(inherit).transpose()?;
     logging::start(&server.log)?;
     if server.setsid {
         // It fails for a group leader, which is independent enough.
         let _ = nix::unistd::setsid();
     }
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    runtime.block_on(async {
+    run_until_signal(async {
         // Dropping it, however we get there, leaves no program harmed or behind.
         let mut debugger = Debugger::new()?;
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut hangup = signal(SignalKind::hangup())?;
-        tokio::select! {
-            outcome = serve(&server, &mut debugger) => outcome?,
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-            _ = hangup.recv() => {}
+        let prepared = prepare(server, &endpoint, inherited.take())?;
+        take_charge(server, &mut debugger)?;
+        let stream = tokio::select! {
+            biased;
+            stream = connect(server, prepared, pipe) => stream?,
+            end = program_end(&mut debugger) => return Err(end),
+        };
+        let mut session = Session::new(stream, &mut debugger, server.trace.settings());
+        if server.no_acks {
+            session.stop_acknowledging();
         }
-        Ok(ExitCode::SUCCESS)
+        if let Err(error) = session.run().await {
+            tracing::info!("the connection was lost: {error}");
+        }
+        Ok(())
     })
 }
 
-async fn serve(server: &Server, debugger: &mut Debugger) -> anyhow::Result<()> {
+fn endpoint(server: &Server, form: Form) -> anyhow::Result<Endpoint> {
+    if let Some(number) = server.fd {
+        return Ok(Endpoint::Descriptor(number));
+    }
+    let text = server.address.as_ref();
+    let text = text.context("say where to listen, such as :1234")?;
+    let endpoint = Endpoint::parse(text);
+    Ok(
+        match endpoint.map_err(|why| anyhow!("{text:?} is no address: {why}"))? {
+            // lldb-server takes any word for a socket's name. More often it is a slip.
+            Endpoint::Listen(Address::Unix(_))
+                if form == Form::Everyday && !text.as_encoded_bytes().contains(&b'/') =>
+            {
+                bail!("{text:?} is neither a command nor an address such as :1234; see --help")
+            }
+            Endpoint::Listen(address) if server.reverse_connect => Endpoint::Connect(address),
+            endpoint => endpoint,
+        },
+    )
+}
+
+fn prepare<'a>(
+    server: &Server,
+    endpoint: &'a Endpoint,
+    inherited: Option<OwnedFd>,
+) -> anyhow::Result<Prepared<'a>> {
+    const UNFIT: &str = "the connection must be a socket, a pipe or a terminal";
+    Ok(match endpoint {
+        Endpoint::Listen(address) => {
+            Prepared::Listening(Listener::bind(address, &server.access.rules())?)
+        }
+        Endpoint::Connect(address) => Prepared::ToCall(address),
+        Endpoint::Descriptor(_) => {
+            Prepared::Open(Stream::new(inherited.context(UNFIT)?).context(UNFIT)?)
+        }
+        Endpoint::Stdio => Prepared::Open(transport::take_stdio().context(UNFIT)?),
+        Endpoint::Serial(line) => {
+            let failure = || format!("cannot use {} as a serial line", line.path.display());
+            Prepared::Open(line.open().with_context(failure)?)
+        }
+    })
+}
+
+fn take_charge(server: &Server, debugger: &mut Debugger) -> anyhow::Result<()> {
     if let Some(pid) = server.attach {
         debugger.attach(Pid::from_raw(pid))?;
-    }
-    let arguments = match server.program.split_first() {
-        Some((first, rest)) if first == "--" => rest.to_vec(),
-        _ => server.program.clone(),
-    };
-    if !arguments.is_empty() {
+    } else if !server.program.is_empty() {
         debugger.launch(Launch {
-            arguments,
+            arguments: server.program.clone(),
             ..Launch::default()
         })?;
-    }
-    let stream = connect(server).await?;
-    let mut session = Session::new(stream, debugger, server.trace.settings());
-    if let Err(error) = session.run().await {
-        tracing::info!("the connection was lost: {error}");
     }
     Ok(())
 }
 
-async fn connect(server: &Server) -> anyhow::Result<Stream> {
-    if let Some(number) = server.fd {
-        // SAFETY: the caller has handed this descriptor to us.
-        return Ok(Stream::new(
-            unsafe { OwnedFd::from_raw_fd(number) }.try_clone()?,
-        )?);
-    }
-    let address = server
-        .address
-        .as_deref()
-        .context("say where to listen, such as :1234")?;
-    let (host, port) = address
-        .rsplit_once(':')
-        .context("the address must be [HOST]:PORT")?;
-    let host = Some(host.trim_matches(['[', ']'])).filter(|host| !host.is_empty());
-    let address = (host.unwrap_or("127.0.0.1"), port.parse::<u16>()?);
-    let socket = if server.reverse_connect {
-        TcpStream::connect(address).await?
-    } else {
-        let listener = TcpListener::bind(address).await?;
-        let local = listener.local_addr()?;
-        eprintln!("Listening on {local}\nIn LLDB: gdb-remote {local}");
-        listener.accept().await?.0
+async fn connect(
+    server: &Server,
+    prepared: Prepared<'_>,
+    pipe: Option<OwnedFd>,
+) -> anyhow::Result<Stream> {
+    let listener = match prepared {
+        Prepared::Open(stream) => return Ok(stream),
+        Prepared::ToCall(address) => {
+            let failure = || format!("cannot connect to {address}; a client must listen there");
+            return transport::connect(address).await.with_context(failure);
+        }
+        Prepared::Listening(listener) => listener,
     };
-    socket.set_nodelay(true)?;
-    Ok(Stream::new(socket.into_std()?)?)
+    if let Some(path) = &server.named_pipe {
+        let fifo = announce::open_fifo(path).await;
+        fifo.and_then(|fifo| announce::to_pipe(fifo, &listener))
+            .with_context(|| format!("cannot write to {}", path.display()))?;
+    } else if let Some(pipe) = pipe {
+        announce::to_pipe(pipe.into(), &listener).context("cannot write to the --pipe")?;
+    } else {
+        announce::debug_server(&listener);
+    }
+    let access = server.access.rules();
+    announce::exposure(&listener, &access);
+    Ok(Door::new(vec![listener], access).admit().await.stream)
+}
+
+/// A stopped program can still be killed, and its parent waits until we have noticed.
+async fn program_end(debugger: &mut Debugger) -> anyhow::Error {
+    loop {
+        if let Event::Exited { pid, exit } = debugger.next_event().await {
+            return anyhow!("process {pid} {exit} before a client connected");
+        }
+    }
 }

@@ -1,7 +1,17 @@
 //! The machine that the server runs on: its description, processes and files.
 
+mod files;
 mod machine;
+mod module;
+mod paths;
 mod processes;
+mod shell;
+mod spawn;
 
+pub use files::{OpenFiles, make_directory, md5_of, remove};
 pub use machine::Machine;
-pub use processes::processes_named;
+pub use module::Module;
+pub use paths::WorkingDirectory;
+pub use processes::{ProcessEntry, processes_named};
+pub use shell::run_shell;
+pub use spawn::{DebugServerCommand, Spawned};

@@ -1,5 +1,7 @@
 //! The pieces that packets are made of.
 
+use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf};
+
 use nom::{
     IResult, Parser,
     branch::alt,
@@ -46,6 +48,11 @@ pub fn span(input: &[u8]) -> Parsed<'_, (u64, u64)> {
 
 pub fn hex_bytes(input: &[u8]) -> Parsed<'_, Vec<u8>> {
     map_res(hex_digit0, const_hex::decode).parse(input)
+}
+
+pub fn hex_path(input: &[u8]) -> Parsed<'_, PathBuf> {
+    let path = |bytes| OsString::from_vec(bytes).into();
+    hex_bytes.map(path).parse(input)
 }
 
 /// The rest of the packet, with `}` escapes undone.

@@ -25,13 +25,8 @@ impl Session<'_> {
         match request {
             Connection::Supported(offered) => return Ok(Some(self.negotiate(&offered))),
             Connection::HostInfo => return host_info().map(Some),
-            Connection::Echo(text) => {
-                return Ok(Some(Reply::of_binary([b"qEcho:", &text[..]].concat())));
-            }
-            Connection::ServerVersion => {
-                let version = concat!("name:tracestub;version:", env!("CARGO_PKG_VERSION"), ";");
-                return Ok(Some(Reply::of(version)));
-            }
+            Connection::Echo(text) => return Ok(Some(echo(&text))),
+            Connection::ServerVersion => return Ok(Some(server_version())),
             Connection::NoAcks => self.link.stop_acknowledging(),
             Connection::ErrorStrings => self.link.error_strings = true,
             // The suffix is understood whether or not the client asks first.
@@ -69,6 +64,18 @@ impl Session<'_> {
         }
         self.features.non_stop = non_stop;
     }
+}
+
+pub(super) fn echo(text: &[u8]) -> Reply {
+    Reply::of_binary([b"qEcho:", text].concat())
+}
+
+pub(super) fn server_version() -> Reply {
+    Reply::of(concat!(
+        "name:tracestub;version:",
+        env!("CARGO_PKG_VERSION"),
+        ";"
+    ))
 }
 
 pub(super) fn host_info() -> Outcome {

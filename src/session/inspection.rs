@@ -4,7 +4,7 @@ use std::{ffi::OsStr, fmt::Write, os::unix::ffi::OsStrExt, path::Path};
 
 use super::{Outcome, Session, registers::target_description};
 use crate::{
-    process::{Target, Tid, status_field},
+    process::{Pid, Target, Tid, status_field, x86_64::Abi},
     protocol::{
         Failure, Reply, Xml,
         packets::{Document, Inspection},
@@ -15,7 +15,7 @@ impl Session<'_> {
     pub(super) fn handle_inspection(&mut self, request: Inspection) -> Outcome {
         let target = self.target()?;
         let address = match request {
-            Inspection::ProcessInfo => return Ok(process_info(target)),
+            Inspection::ProcessInfo => return Ok(process_info(target.pid(), target.abi())),
             Inspection::Read(document, (offset, length)) => {
                 return Ok(Reply::of_part(&self.document(document)?, offset, length));
             }
@@ -41,9 +41,9 @@ impl Session<'_> {
     }
 }
 
-fn process_info(target: &Target) -> Reply {
+pub(super) fn process_info(pid: Pid, abi: Abi) -> Reply {
     let number = |name: &str, index: usize| {
-        let field = status_field(Tid::leader_of(target.pid()), name)?;
+        let field = status_field(Tid::leader_of(pid), name)?;
         field.split_whitespace().nth(index)?.parse::<u32>().ok()
     };
     let mut reply = Reply::default();
@@ -59,9 +59,9 @@ fn process_info(target: &Target) -> Reply {
         number.map(|number| reply.field(key, format_args!("{number:x}")));
     }
     reply
-        .hex_field("triple", target.abi().triple())
+        .hex_field("triple", abi.triple())
         .text("ostype:linux;endian:little;")
-        .field("ptrsize", target.abi().word_size());
+        .field("ptrsize", abi.word_size());
     reply
 }
 

@@ -3,12 +3,15 @@
 mod connection;
 mod console;
 mod execution;
+mod files;
 mod inspection;
 mod launch_settings;
 mod lifecycle;
 mod link;
 mod memory;
+mod modules;
 mod notifications;
+mod platform;
 mod registers;
 mod selection;
 mod stop_reply;
@@ -17,9 +20,11 @@ mod trace;
 
 use std::io;
 
+pub use self::platform::Platform;
 use self::{
     connection::Features,
     console::Console,
+    files::FileService,
     launch_settings::LaunchSettings,
     lifecycle::AttachWait,
     link::{Incoming, Link},
@@ -28,7 +33,7 @@ use self::{
     selection::Selection,
 };
 use crate::{
-    process::{Debugger, Event},
+    process::{Debugger, Event, Process},
     protocol::{Failure, Reply, Request},
     transport::Stream,
 };
@@ -45,6 +50,7 @@ pub struct Session<'a> {
     features: Features,
     selection: Selection,
     launch_settings: LaunchSettings,
+    files: FileService,
     saved_registers: SavedRegisters,
     console: Option<Console>,
     attach_wait: Option<AttachWait>,
@@ -68,6 +74,7 @@ impl<'a> Session<'a> {
             trace_settings,
             features: Features::default(),
             launch_settings: LaunchSettings::default(),
+            files: FileService::default(),
             saved_registers: SavedRegisters::default(),
             console: None,
             attach_wait: None,
@@ -116,6 +123,12 @@ impl<'a> Session<'a> {
             Request::Execution(request) => return self.handle_execution(request),
             Request::Lifecycle(request) => return self.handle_lifecycle(request),
             Request::Connection(request) => return self.handle_connection(request),
+            Request::Files(request) => {
+                let process = self.pid().and_then(|pid| Ok(self.debugger.process(pid)?));
+                self.files
+                    .handle(request, process.ok().map(Process::target))
+            }
+            Request::Platform(_) => Ok(Reply::default()),
             Request::Inspection(request) => self.handle_inspection(request),
             Request::LaunchSetting(request) => self.launch_settings.handle(request),
             Request::Memory(request) => self.handle_memory(request),

@@ -1,10 +1,14 @@
 use std::{
     fs::File,
     io::{self, Read, Write},
-    os::fd::OwnedFd,
+    os::fd::{AsFd, AsRawFd, OwnedFd},
 };
 
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::{
+    errno::Errno,
+    fcntl::{FcntlArg, OFlag, fcntl},
+    sys::socket::{MsgFlags, recv},
+};
 use tokio::io::{Interest, unix::AsyncFd};
 
 /// A two-way byte stream over any descriptors that can be polled.
@@ -15,11 +19,15 @@ pub struct Stream {
     output: AsyncFd<File>,
 }
 
-fn register(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<File>> {
-    let flags = OFlag::from_bits_retain(fcntl(&descriptor, FcntlArg::F_GETFL)?);
-    fcntl(&descriptor, FcntlArg::F_SETFL(flags | OFlag::O_NONBLOCK))?;
-    // SAFETY: the `File` owns its descriptor, and is never replaced.
-    unsafe { AsyncFd::register_with_interest(File::from(descriptor), interest) }.map_err(Into::into)
+/// Makes a file or socket non-blocking, and lets the runtime wait for it.
+pub(super) fn register<T>(owner: T, interest: Interest) -> io::Result<AsyncFd<T>>
+where
+    T: AsFd + AsRawFd + Into<OwnedFd>,
+{
+    let flags = OFlag::from_bits_retain(fcntl(&owner, FcntlArg::F_GETFL)?);
+    fcntl(&owner, FcntlArg::F_SETFL(flags | OFlag::O_NONBLOCK))?;
+    // SAFETY: `owner` owns its descriptor, and is never replaced.
+    unsafe { AsyncFd::register_with_interest(owner, interest) }.map_err(Into::into)
 }
 
 impl Stream {
@@ -30,8 +38,8 @@ impl Stream {
 
     pub fn of_pair(input: OwnedFd, output: OwnedFd) -> io::Result<Self> {
         Ok(Self {
-            input: register(input, Interest::READABLE)?,
-            output: register(output, Interest::WRITABLE)?,
+            input: register(input.into(), Interest::READABLE)?,
+            output: register(output.into(), Interest::WRITABLE)?,
         })
     }
 
@@ -49,6 +57,33 @@ impl Stream {
             .input
             .async_io(Interest::READABLE, |mut file| file.read(buffer)))
         .await
+    }
+
+    /// Shows a socket's unread bytes to `judge` whenever more arrive, until it has an answer.
+    pub(super) async fn peek_until<T>(
+        &self,
+        buffer: &mut [u8],
+        judge: impl Fn(&[u8]) -> Option<T>,
+    ) -> io::Result<T> {
+        loop {
+            let mut ready = self.input.readable().await?;
+            let length = match recv(self.input.as_raw_fd(), buffer, MsgFlags::MSG_PEEK) {
+                Err(Errno::EAGAIN) => 0,
+                outcome => outcome?,
+            };
+            match judge(&buffer[..length]) {
+                Some(answer) => return Ok(answer),
+                None if ready.ready().is_read_closed() => {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                }
+                None => ready.clear_ready(),
+            }
+        }
+    }
+
+    /// The descriptor of a stream that was made from one.
+    pub fn into_descriptor(self) -> OwnedFd {
+        self.input.into_inner().into()
     }
 
     /// Writes as much as fits at once.

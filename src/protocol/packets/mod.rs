@@ -61,10 +61,12 @@ macro_rules! features {
 features! {
     connection::Connection,
     execution::Execution,
+    files::Files,
     inspection::Inspection,
     lifecycle::Lifecycle,
     launch_setting::LaunchSetting,
     memory::Memory,
+    platform::Platform,
     registers::Registers,
     threads::Threads,
     trace::Trace,

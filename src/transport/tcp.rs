@@ -1,0 +1,17 @@
+use std::{os::fd::AsFd, time::Duration};
+
+use socket2::{SockRef, TcpKeepalive};
+
+/// A client that vanished from an idle connection is noticed within a minute.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(30))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(3);
+
+/// Sets up a TCP connection for debugging. Any other descriptor refuses, harmlessly.
+pub fn tune(descriptor: &impl AsFd) {
+    let socket = SockRef::from(descriptor);
+    if socket.set_tcp_nodelay(true).is_ok() {
+        let _ = socket.set_tcp_keepalive(&KEEPALIVE);
+    }
+}
