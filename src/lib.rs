@@ -5,6 +5,7 @@
 //! - [`cli`] turns a command line into a running server, or into the [`doctor`]'s report.
 //! - [`session`] holds one client's conversation.
 //! - [`transport`] moves bytes, [`protocol`] gives them meaning, and [`host`] knows the machine.
+//! - [`recording`] saves traces with their modules, and turns them into calls and timelines.
 //! - [`trace`] records threads, in the format of [`pt`].
 //! - [`process`] controls programs through ptrace.
 
@@ -17,6 +18,7 @@ pub mod host;
 pub mod process;
 pub mod protocol;
 pub mod pt;
+pub mod recording;
 pub mod session;
 pub mod trace;
 pub mod transport;

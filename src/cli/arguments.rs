@@ -56,6 +56,8 @@ pub enum Command {
     /// Serve LLDB's `platform select remote-linux`: files, processes, a shell and debugging
     #[command(alias = "p", after_help = PLATFORM_HELP)]
     Platform(Platform),
+    #[command(flatten)]
+    Recordings(super::recordings::Command),
     /// Say what this machine allows, and how to fix each lack
     Doctor,
 }

@@ -4,6 +4,7 @@ mod announce;
 mod arguments;
 mod logging;
 mod platform;
+mod recordings;
 mod runtime;
 mod serve;
 
@@ -20,6 +21,7 @@ pub fn run() -> ExitCode {
         Some(Command::Doctor) => return crate::doctor::run(),
         Some(Command::Gdbserver(server)) => serve::run(&server, Form::LldbServer),
         Some(Command::Platform(platform)) => platform::run(&platform),
+        Some(Command::Recordings(command)) => recordings::run(command),
         None => serve::run(&arguments.server, Form::Everyday),
     };
     outcome.unwrap_or_else(|error| {

@@ -107,7 +107,7 @@ impl Spawned {
         tokio::spawn(async move {
             tokio::select! {
                 _ = child.wait() => {}
-                Ok(()) = killed => _ = child.kill().await,
+                Ok(()) = killed => drop(child.kill().await),
             }
         });
         self.0.retain(|_, kill| !kill.is_closed());

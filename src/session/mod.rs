@@ -10,6 +10,7 @@ mod lifecycle;
 mod link;
 mod memory;
 mod modules;
+mod monitor;
 mod notifications;
 mod platform;
 mod registers;
@@ -132,6 +133,7 @@ impl<'a> Session<'a> {
             Request::Inspection(request) => self.handle_inspection(request),
             Request::LaunchSetting(request) => self.launch_settings.handle(request),
             Request::Memory(request) => self.handle_memory(request),
+            Request::Monitor(request) => self.handle_monitor(request),
             Request::Registers(request) => self.handle_registers(request),
             Request::Threads(request) => self.handle_threads(request),
             Request::Trace(request) => self.handle_trace(request),

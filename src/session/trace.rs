@@ -36,7 +36,7 @@ impl Session<'_> {
         Ok(Reply::ok())
     }
 
-    fn tracer(&mut self, pid: Pid) -> Outcome<(&mut Tracer, &mut Target)> {
+    pub(super) fn tracer(&mut self, pid: Pid) -> Outcome<(&mut Tracer, &mut Target)> {
         let settings = self.trace_settings;
         let process = self.debugger.process_mut(pid)?;
         if process.is_running() {

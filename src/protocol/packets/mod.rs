@@ -67,6 +67,7 @@ features! {
     launch_setting::LaunchSetting,
     memory::Memory,
     platform::Platform,
+    monitor::Monitor,
     registers::Registers,
     threads::Threads,
     trace::Trace,

@@ -1,0 +1,1 @@
+//! Recordings: making, reading and showing them.

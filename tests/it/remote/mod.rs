@@ -1,0 +1,1 @@
+//! Ways to connect, who may connect, files and platform mode.

@@ -1,0 +1,1 @@
+//! Neither the program nor the debugger can tell that it is translated.
