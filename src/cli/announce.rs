@@ -17,7 +17,7 @@ const LONGEST_WAIT_FOR_READER: Duration = Duration::from_secs(10);
 const READER_CHECK_INTERVAL: Duration = Duration::from_millis(5);
 
 /// In one write, and without the panic of `eprintln!` if nobody reads.
-fn say(text: &str) {
+pub fn say(text: &str) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
@@ -58,6 +58,9 @@ pub fn exposure(listener: &Listener, access: &Access) {
         say("Warning: with --any-user, every user of this machine can run programs as you.");
     }
     if !listener.is_exposed() {
+        if !access.networks.is_empty() {
+            say("Note: --allow has no effect until the address names a host, as *:1234 does.");
+        }
         return;
     }
     let address = listener.address();

@@ -60,6 +60,9 @@ pub enum Command {
     Recordings(super::recordings::Command),
     /// Say what this machine allows, and how to fix each lack
     Doctor,
+    /// lldb-server's way to ask for `--version`
+    #[command(alias = "v", hide = true)]
+    Version,
 }
 
 impl Arguments {
@@ -91,9 +94,9 @@ pub struct Server {
     /// The program to start, and its arguments. With none, the client names one
     #[arg(trailing_var_arg = true, value_name = "PROGRAM")]
     pub program: Vec<OsString>,
-    /// Debug a running process
-    #[arg(long, value_name = "PID")]
-    pub attach: Option<i32>,
+    /// Debug a running process, given by its id or by its executable's name
+    #[arg(long, value_name = "PID|NAME")]
+    pub attach: Option<OsString>,
     /// Connect to the address instead of listening on it
     #[arg(long)]
     pub reverse_connect: bool,
@@ -165,6 +168,9 @@ pub struct Platform {
     /// A program to start for each client as it connects, and its arguments
     #[arg(trailing_var_arg = true, value_name = "PROGRAM")]
     pub program: Vec<OsString>,
+    /// lldb-server takes these, and does nothing with them
+    #[arg(long, alias = "verbose", hide = true, action = clap::ArgAction::Count)]
+    debug: u8,
     #[command(flatten)]
     pub access: Access,
     #[command(flatten)]
@@ -278,10 +284,10 @@ pub struct Log {
     )]
     pub filter: tracing_subscriber::filter::Targets,
     /// Log to this file instead of standard error
-    #[arg(long = "log-file", value_name = "PATH")]
+    #[arg(long = "log-file", short = 'l', value_name = "PATH")]
     pub file: Option<PathBuf>,
     /// lldb-server's way to ask for a log; any value means `--log debug`
-    #[arg(long = "log-channels", hide = true)]
+    #[arg(long = "log-channels", short = 'c', hide = true)]
     pub channels: Option<String>,
     #[arg(long = "log-flags", hide = true)]
     pub flags: Option<String>,

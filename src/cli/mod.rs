@@ -10,6 +10,8 @@ mod serve;
 
 use std::process::ExitCode;
 
+use clap::CommandFactory;
+
 use self::{
     arguments::{Arguments, Command},
     serve::Form,
@@ -19,13 +21,17 @@ pub fn run() -> ExitCode {
     let arguments = Arguments::read();
     let outcome = match arguments.command {
         Some(Command::Doctor) => return crate::doctor::run(),
+        Some(Command::Version) => {
+            announce::say(Arguments::command().render_version().trim_end());
+            return ExitCode::SUCCESS;
+        }
         Some(Command::Gdbserver(server)) => serve::run(&server, Form::LldbServer),
         Some(Command::Platform(platform)) => platform::run(&platform),
         Some(Command::Recordings(command)) => recordings::run(command),
         None => serve::run(&arguments.server, Form::Everyday),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("tracestub: {error:#}");
+        announce::say(&format!("tracestub: {error:#}"));
         ExitCode::FAILURE
     })
 }

@@ -1,9 +1,11 @@
-use std::process::ExitCode;
+use std::{future::poll_fn, io, process::ExitCode, task::Poll};
 
-use tokio::{
-    runtime,
-    signal::unix::{SignalKind, signal},
-};
+use nix::unistd::Pid;
+use tokio::{runtime, signal::unix::signal};
+
+use crate::process::{Tid, signal_bit, status_field};
+
+const ENDING_SIGNALS: [i32; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT];
 
 /// Runs `server` on this thread. A signal to end drops it, so that it tidies up.
 pub fn run_until_signal(
@@ -13,18 +15,29 @@ pub fn run_until_signal(
         .enable_all()
         .build()?;
     let outcome = runtime.block_on(async {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut hangup = signal(SignalKind::hangup())?;
+        let signal = ending_signal()?;
         tokio::select! {
             outcome = server => outcome?,
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-            _ = hangup.recv() => {}
+            () = signal => {}
         }
         Ok(ExitCode::SUCCESS)
     });
     // A file request that is stuck on a dead mount must not keep us from ending.
     runtime.shutdown_background();
     outcome
+}
+
+/// Listens from now on. What `nohup` or a shell has made us ignore stays ignored, but for SIGTERM.
+fn ending_signal() -> io::Result<impl Future<Output = ()>> {
+    let ignored = status_field(Tid::leader_of(Pid::this()), "SigIgn");
+    let ignored = ignored.and_then(|mask| u64::from_str_radix(&mask, 16).ok());
+    let is_heard = |&it: &i32| it == libc::SIGTERM || ignored.unwrap_or(0) & signal_bit(it) == 0;
+    let heard = ENDING_SIGNALS.into_iter().filter(is_heard);
+    let mut listeners = (heard.map(|it| signal(it.into()))).collect::<io::Result<Vec<_>>>()?;
+    Ok(poll_fn(move |context| {
+        let mut polls = listeners
+            .iter_mut()
+            .map(|it| it.poll_recv(context).map(drop));
+        polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
+    }))
 }

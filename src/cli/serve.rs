@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 
 use super::{announce, arguments::Server, logging, runtime::run_until_signal};
 use crate::{
+    host::only_process_named,
     process::{Debugger, Event, Launch, Pid},
     session::Session,
     transport::{self, Address, Door, Endpoint, Listener, Stream},
@@ -108,8 +109,11 @@ fn prepare<'a>(
 }
 
 fn take_charge(server: &Server, debugger: &mut Debugger) -> anyhow::Result<()> {
-    if let Some(pid) = server.attach {
-        debugger.attach(Pid::from_raw(pid))?;
+    if let Some(process) = &server.attach {
+        debugger.attach(match process.to_str().and_then(|it| it.parse().ok()) {
+            Some(pid) => Pid::from_raw(pid),
+            None => only_process_named(process)?,
+        })?;
     } else if !server.program.is_empty() {
         debugger.launch(Launch {
             arguments: server.program.clone(),

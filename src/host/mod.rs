@@ -12,6 +12,6 @@ pub use files::{OpenFiles, make_directory, md5_of, remove};
 pub use machine::Machine;
 pub use module::Module;
 pub use paths::WorkingDirectory;
-pub use processes::{ProcessEntry, processes_named};
+pub use processes::{ProcessEntry, only_process_named, processes_named, send_signal};
 pub use shell::run_shell;
 pub use spawn::{DebugServerCommand, Spawned};

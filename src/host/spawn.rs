@@ -82,11 +82,8 @@ impl Spawned {
             .stdin(input)
             .stdout(output)
             .stderr(errors);
-        for (name, value) in launch.environment {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
+        if let Some(variables) = launch.environment {
+            command.env_clear().envs(variables);
         }
         if let Some(directory) = launch.directory {
             command.current_dir(directory);

@@ -40,9 +40,15 @@ impl Debugger {
         let policy = std::mem::replace(&mut self.policy, unattended);
         self.halt(pid, StopReason::Started);
         self.policy = policy;
-        if self.process(pid).is_err() {
+        let Ok(process) = self.process_mut(pid) else {
             self.discard_exit(pid);
             return Err(refusal("it has exited".into()));
+        };
+        // Waiting for a name often catches the exec, but the client never knew what it replaced.
+        for thread in process.target.threads.values_mut() {
+            if thread.reason == Some(StopReason::Exec) {
+                thread.reason = Some(StopReason::Started);
+            }
         }
         Ok(pid)
     }
@@ -57,7 +63,7 @@ fn seize_all(pid: Pid) -> Result<Vec<Tid>, String> {
     loop {
         let Ok(tasks) = fs::read_dir(format!("/proc/{pid}/task")) else {
             return match seized.is_empty() {
-                true => Err("there is no such process".into()),
+                true => Err("there is no such process; `pgrep NAME` finds the id of one".into()),
                 false => Ok(seized),
             };
         };

@@ -1,11 +1,12 @@
 use std::{
+    collections::BTreeMap,
     env,
     ffi::{CString, OsStr, OsString},
     fs::File,
-    io::{self, PipeReader, PipeWriter, Read, Write},
+    io::{self, IsTerminal, PipeReader, PipeWriter, Read, Write},
     os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::ffi::OsStrExt,
+        fd::OwnedFd,
+        unix::{ffi::OsStrExt, fs::OpenOptionsExt},
     },
     path::{Path, PathBuf},
     ptr,
@@ -33,12 +34,12 @@ pub type Stdio = [Option<OwnedFd>; 3];
 pub struct Launch {
     /// The program, then its arguments.
     pub arguments: Vec<OsString>,
-    /// Applied on top of our own environment; `None` removes a variable.
-    pub environment: Vec<(OsString, Option<OsString>)>,
+    /// Its whole environment; `None` gives it ours.
+    pub environment: Option<BTreeMap<OsString, OsString>>,
     pub directory: Option<PathBuf>,
     pub keep_aslr: bool,
     pub stdio: Stdio,
-    /// Gives it a session of its own, and none of our other descriptors.
+    /// Gives it a process group of its own, and none of our other descriptors.
     pub isolated: bool,
 }
 
@@ -66,7 +67,7 @@ impl Debugger {
         let prepared = prepare(&launch).map_err(failure)?;
         let (pid, go, mut news) =
             fork(&launch, &prepared).map_err(|error| failure(error.to_string()))?;
-        drop(launch);
+        let [_, _, errors] = launch.stdio;
 
         let leader = Tid::leader_of(pid);
         if let Err(errno) = ptrace::seize(leader, true) {
@@ -89,10 +90,7 @@ impl Debugger {
         while news.read_exact(&mut item).is_ok() {
             let errno = Errno::from_raw(item[1].into());
             match item[0] {
-                ASLR_STAYS_ON => tracing::warn!(
-                    "cannot turn address randomisation off ({}); addresses will vary between runs",
-                    errno.desc()
-                ),
+                ASLR_STAYS_ON => warn_of_aslr(errno, errors.as_ref()),
                 SETUP_FAILED => return Err(failure(format!("set-up failed: {}", errno.desc()))),
                 _ => return Err(failure(explain_exec(errno, &prepared))),
             }
@@ -103,6 +101,19 @@ impl Debugger {
         let mut target = Target::after_exec(pid, self.reaper.clone())?;
         target.thread_mut(leader)?.reason = Some(StopReason::Started);
         Ok(self.adopt(Process::new(target, Origin::Launched)))
+    }
+}
+
+/// On the program's terminal if it has one, since LLDB throws away what its own server prints.
+fn warn_of_aslr(errno: Errno, errors: Option<&OwnedFd>) {
+    let warning = format!(
+        "cannot turn address randomisation off ({}), so addresses will vary between runs; in a \
+         container, `--security-opt seccomp=unconfined` allows it",
+        errno.desc()
+    );
+    match errors.filter(|file| file.is_terminal()) {
+        Some(terminal) => _ = unistd::write(terminal, format!("tracestub: {warning}\n").as_bytes()),
+        None => tracing::warn!("{warning}"),
     }
 }
 
@@ -122,16 +133,17 @@ fn prepare(launch: &Launch) -> Result<Prepared, String> {
     let c_string = |text: &OsStr| {
         CString::new(text.as_bytes()).map_err(|_| "an argument or variable holds a NUL".to_owned())
     };
-    let mut variables: Vec<_> = env::vars_os().collect();
-    for (name, value) in &launch.environment {
-        variables.retain(|variable| variable.0 != *name);
-        variables.extend(value.clone().map(|value| (name.clone(), value)));
-    }
+    let variables: Vec<_> = match launch.environment.clone() {
+        Some(variables) => variables.into_iter().collect(),
+        None => env::vars_os().collect(),
+    };
     let entry = |(name, value): &(OsString, OsString)| {
         c_string(&[name.as_os_str(), value].join(OsStr::new("=")))
     };
     let open = |path: &PathBuf| {
-        File::open(path).map_err(|error| match error.kind() {
+        let flags = libc::O_PATH | libc::O_DIRECTORY;
+        let folder = File::options().read(true).custom_flags(flags).open(path);
+        folder.map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => format!("No such file or directory: {}", path.display()),
             _ => format!("cannot enter {}: {error}", path.display()),
         })
@@ -203,11 +215,8 @@ fn set_up_child(launch: &Launch, prepared: &Prepared) -> nix::Result<()> {
         file.as_ref().map(redirect).transpose()?;
     }
     if launch.isolated {
-        unistd::setsid()?;
-        for file in launch.stdio.iter().flatten() {
-            // SAFETY: takes no pointer. It fails, harmlessly, unless this is a free terminal.
-            unsafe { libc::ioctl(file.as_raw_fd(), libc::TIOCSCTTY, 0) };
-        }
+        // Not a session: when the leader of one with a terminal ends, its children get SIGHUP.
+        unistd::setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
         // SAFETY: takes no pointer, and closes nothing before exec.
         unsafe {
             libc::syscall(

@@ -129,9 +129,13 @@ impl Display for Xml<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for character in String::from_utf8_lossy(self.0).chars() {
             match character {
-                '&' | '<' | '>' | '"' | '\'' | '\t' | '\n' | '\r' => {
-                    write!(f, "&#{};", u32::from(character))?;
-                }
+                // Names where there are any, since a `#` needs an escape in a packet.
+                '&' => f.write_str("&amp;")?,
+                '<' => f.write_str("&lt;")?,
+                '>' => f.write_str("&gt;")?,
+                '"' => f.write_str("&quot;")?,
+                '\'' => f.write_str("&apos;")?,
+                '\t' | '\n' | '\r' => write!(f, "&#{};", u32::from(character))?,
                 // XML has no way to write the other control characters.
                 '\0'..' ' | '\u{fffe}' | '\u{ffff}' => char::REPLACEMENT_CHARACTER.fmt(f)?,
                 _ => character.fmt(f)?,
@@ -152,7 +156,7 @@ mod tests {
 
     #[test]
     fn markup_stays_text() {
-        let text = Xml(b"<a\">&\x01\xff").to_string();
-        assert_eq!(text, "&#60;a&#34;&#62;&#38;\u{fffd}\u{fffd}");
+        let text = Xml(b"<a\">&'\n\x01\xff").to_string();
+        assert_eq!(text, "&lt;a&quot;&gt;&amp;&apos;&#10;\u{fffd}\u{fffd}");
     }
 }

@@ -6,7 +6,7 @@ use super::{Eventually, Outcome, Session};
 use crate::{
     host::Machine,
     process::{StopReason, x86_64::Abi},
-    protocol::{LARGEST_PACKET, Reply, packets::Connection},
+    protocol::{Failure, LARGEST_PACKET, Reply, packets::Connection},
 };
 
 #[derive(Default)]
@@ -26,6 +26,7 @@ impl Session<'_> {
             Connection::Supported(offered) => return Ok(Some(self.negotiate(&offered))),
             Connection::HostInfo => return host_info().map(Some),
             Connection::Echo(text) => return Ok(Some(echo(&text))),
+            Connection::SpeedTest(size) => return speed_test(size).map(Some),
             Connection::ServerVersion => return Ok(Some(server_version())),
             Connection::NoAcks => self.link.stop_acknowledging(),
             Connection::ErrorStrings => self.link.error_strings = true,
@@ -68,6 +69,16 @@ impl Session<'_> {
 
 pub(super) fn echo(text: &[u8]) -> Reply {
     Reply::of_binary([b"qEcho:", text].concat())
+}
+
+pub(super) fn speed_test(size: u32) -> Outcome {
+    match size as usize {
+        0 => Ok(Reply::ok()),
+        size @ ..=LARGEST_PACKET => Ok(Reply::of(format_args!("data:{};", "x".repeat(size)))),
+        _ => Err(Failure::new(format_args!(
+            "the most is {LARGEST_PACKET} bytes"
+        ))),
+    }
 }
 
 pub(super) fn server_version() -> Reply {

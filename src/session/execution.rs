@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::{Eventually, Session, selection::no_process};
 use crate::{
+    host::send_signal,
     process::{Action, Motion, Pid, StopReason, Tid, signal_bit},
     protocol::{
         Failure, Id, Reply, ThreadId,
@@ -107,7 +108,15 @@ impl Session<'_> {
         let tid = chosen.or(accessed).unwrap_or(process.current_thread());
         let mut plan = Plan::default();
         if verb != Verb::Continue(None) {
-            plan.add(Some(process.target().thread(tid)?.tid()), verb);
+            let was_interrupted =
+                process.target().thread(tid)?.reason() == Some(&StopReason::Interrupted);
+            match verb {
+                // This is how LLDB signals a running process, and it expects to hear of that signal.
+                Verb::Continue(Some(signal)) if was_interrupted && chosen.is_none() => {
+                    send_signal(pid, signal)?;
+                }
+                _ => plan.add(Some(tid), verb),
+            }
         }
         if matches!(verb, Verb::Continue(_)) {
             plan.add(None, Verb::Continue(None));
@@ -161,12 +170,12 @@ impl Session<'_> {
                 false => process.resume(|tid| plan.action(tid)),
             }
         }
-        Ok(self.stop_follows())
+        Ok(self.stops_follow(1))
     }
 
-    /// The answer to a request that ends in a stop or an exit.
-    pub(super) fn stop_follows(&mut self) -> Option<Reply> {
-        self.awaiting_stop = !self.features.non_stop;
+    /// The answer to a request that ends in so many stops or exits.
+    pub(super) fn stops_follow(&mut self, count: usize) -> Option<Reply> {
+        self.stop_replies_owed = if self.features.non_stop { 0 } else { count };
         self.features.non_stop.then(Reply::ok)
     }
 }

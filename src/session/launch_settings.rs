@@ -68,9 +68,7 @@ impl LaunchSettings {
         let settings = std::mem::take(self);
         let mut launch = Launch {
             arguments: arguments.into_iter().map(OsString::from_vec).collect(),
-            environment: (settings.environment.into_iter())
-                .map(|(name, value)| (name, Some(value)))
-                .collect(),
+            environment: Some(settings.environment),
             directory: settings.directory,
             keep_aslr: !settings.disable_aslr,
             stdio: Default::default(),

@@ -8,10 +8,10 @@ use super::{
     selection::{Selection, no_process},
 };
 use crate::{
-    host::processes_named,
+    host::{only_process_named, processes_named},
     process::Pid,
     protocol::{
-        Failure, Reply,
+        Reply,
         packets::{Candidates, Lifecycle},
     },
 };
@@ -64,9 +64,8 @@ impl Session<'_> {
                 if pids.is_empty() {
                     return self.last_exit.clone().map(Some).ok_or_else(no_process);
                 }
-                pids.into_iter()
-                    .try_for_each(|pid| self.debugger.kill(pid))?;
-                return Ok(self.stop_follows());
+                pids.iter().try_for_each(|&pid| self.debugger.kill(pid))?;
+                return Ok(self.stops_follow(pids.len()));
             }
             Lifecycle::Kill(pid) => {
                 self.debugger.kill_and_wait(Pid::from_raw(pid))?;
@@ -105,23 +104,13 @@ impl Session<'_> {
     }
 
     fn attach_by_name(&mut self, name: OsString, candidates: Candidates) -> Eventually {
-        let existing = processes_named(&name);
-        let shown = name.display();
-        match (existing.first(), candidates) {
-            (_, Candidates::Future) | (None, Candidates::Either) => {
-                let ignored = existing;
-                self.attach_wait = Some(AttachWait { name, ignored });
-                Ok(None)
-            }
-            (None, _) => Err(Failure::new(format_args!("no process is named '{shown}'"))),
-            (Some(&pid), _) if existing.len() == 1 => self.attach(pid).map(Some),
-            _ => {
-                let pids: Vec<String> = existing.iter().map(Pid::to_string).collect();
-                let pids = pids.join(", ");
-                Err(Failure::new(format_args!(
-                    "several processes are named '{shown}': {pids}"
-                )))
-            }
+        let ignored = processes_named(&name);
+        if candidates == Candidates::Future
+            || candidates == Candidates::Either && ignored.is_empty()
+        {
+            self.attach_wait = Some(AttachWait { name, ignored });
+            return Ok(None);
         }
+        self.attach(only_process_named(&name)?).map(Some)
     }
 }

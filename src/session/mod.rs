@@ -8,6 +8,7 @@ mod inspection;
 mod launch_settings;
 mod lifecycle;
 mod link;
+mod lookups;
 mod memory;
 mod modules;
 mod monitor;
@@ -29,6 +30,7 @@ use self::{
     launch_settings::LaunchSettings,
     lifecycle::AttachWait,
     link::{Incoming, Link},
+    lookups::Lookups,
     notifications::Notifications,
     registers::SavedRegisters,
     selection::Selection,
@@ -52,12 +54,13 @@ pub struct Session<'a> {
     selection: Selection,
     launch_settings: LaunchSettings,
     files: FileService,
+    lookups: Lookups,
     saved_registers: SavedRegisters,
     console: Option<Console>,
     attach_wait: Option<AttachWait>,
     notifications: Notifications,
-    /// The client has resumed a process in all-stop mode, and is owed a stop reply.
-    awaiting_stop: bool,
+    /// In all-stop mode: one after a resume, and one for each process after a kill.
+    stop_replies_owed: usize,
     /// The reply that told, or will tell, of the latest exit.
     last_exit: Option<Reply>,
 }
@@ -76,11 +79,12 @@ impl<'a> Session<'a> {
             features: Features::default(),
             launch_settings: LaunchSettings::default(),
             files: FileService::default(),
+            lookups: Lookups::default(),
             saved_registers: SavedRegisters::default(),
             console: None,
             attach_wait: None,
             notifications: Notifications::default(),
-            awaiting_stop: false,
+            stop_replies_owed: 0,
             last_exit: None,
         }
     }
@@ -132,6 +136,7 @@ impl<'a> Session<'a> {
             Request::Platform(_) => Ok(Reply::default()),
             Request::Inspection(request) => self.handle_inspection(request),
             Request::LaunchSetting(request) => self.launch_settings.handle(request),
+            Request::Lookup(request) => self.lookups.handle(request),
             Request::Memory(request) => self.handle_memory(request),
             Request::Monitor(request) => self.handle_monitor(request),
             Request::Registers(request) => self.handle_registers(request),
@@ -142,7 +147,7 @@ impl<'a> Session<'a> {
     }
 
     fn announce(&mut self, event: Event) {
-        if self.awaiting_stop || self.features.non_stop {
+        if self.stop_replies_owed > 0 || self.features.non_stop {
             while let Some(output) = self.console.as_mut().and_then(Console::leftover) {
                 self.forward_output(&output);
             }

@@ -56,9 +56,9 @@ impl Session<'_> {
             for stop in stops {
                 self.notifications.stops.push(&mut self.link, "Stop", stop);
             }
-        } else if let Some(first) = stops.first().filter(|_| self.awaiting_stop) {
+        } else if let Some(first) = stops.first().filter(|_| self.stop_replies_owed > 0) {
             self.link.send(first);
-            self.awaiting_stop = false;
+            self.stop_replies_owed -= 1;
         }
     }
 

@@ -1,5 +1,5 @@
 use super::{Outcome, Session, stop_reply::describe_thread};
-use crate::protocol::{Id, Reply, packets::Threads};
+use crate::protocol::{Failure, Id, Reply, ThreadId, packets::Threads};
 
 impl Session<'_> {
     pub(super) fn handle_threads(&mut self, request: Threads) -> Outcome {
@@ -14,8 +14,10 @@ impl Session<'_> {
                 self.selection.resume = Some(self.resolve(id, self.selection.access)?);
             }
             Threads::IsAlive(id) => {
-                let found = self.resolve(id, self.selection.access);
-                found.map_err(|failure| failure.with_code(0x02))?;
+                let missing = |code| move |failure: Failure| failure.with_code(code);
+                let (context, thread) = (self.selection.access, Id::Any);
+                (self.resolve(ThreadId { thread, ..id }, context)).map_err(missing(0x01))?;
+                self.resolve(id, context).map_err(missing(0x02))?;
             }
             Threads::Current => {
                 let (target, thread) = self.thread(None)?;
@@ -50,7 +52,8 @@ impl Session<'_> {
             }
         }
         match reply.payload() {
-            [] => Reply::of("l"),
+            // LLDB would take `l` for a bare-metal target, and invent a process.
+            [] => Reply::ok(),
             _ => reply,
         }
     }

@@ -1,4 +1,4 @@
-use nom::{Parser, combinator::rest};
+use nom::{Parser, bytes::complete::tag, character::complete::u32, combinator::rest, sequence::delimited};
 
 use super::Packet;
 use crate::protocol::syntax::flag;
@@ -14,6 +14,8 @@ pub enum Connection {
     ListThreadsInStopReply,
     NonStop(bool),
     Echo(Vec<u8>),
+    /// With the size of the reply's filler.
+    SpeedTest(u32),
     HostInfo,
     ServerVersion,
 }
@@ -35,6 +37,7 @@ impl Connection {
         bare!("QListThreadsInStopReply", Self::ListThreadsInStopReply),
         with!("QNonStop:", flag.map(Self::NonStop)),
         with!("qEcho:", rest.map(|text: &[u8]| Self::Echo(text.to_vec()))),
+        with!("qSpeedTest:", delimited(tag("response_size:"), u32, rest).map(Self::SpeedTest)),
         bare!("qHostInfo", Self::HostInfo),
         bare!("qGDBServerVersion", Self::ServerVersion),
     ];

@@ -1,10 +1,10 @@
 use nom::{
     Parser,
     branch::alt,
-    character::complete::char,
+    character::complete::{char, space0},
     combinator::{opt, value},
     multi::{separated_list0, separated_list1},
-    sequence::{preceded, terminated},
+    sequence::{delimited, preceded, terminated},
 };
 
 use super::Packet;
@@ -49,7 +49,8 @@ fn action(input: &[u8]) -> Parsed<'_, (Verb, Option<ThreadId>)> {
 }
 
 fn signals(input: &[u8]) -> Parsed<'_, Vec<i32>> {
-    terminated(separated_list0(char(';'), signal), opt(char(';')))
+    let spaced = delimited(space0, signal, space0);
+    terminated(separated_list0(char(';'), spaced), (opt(char(';')), space0))
         .map(|signals| signals.into_iter().flatten().collect())
         .parse(input)
 }

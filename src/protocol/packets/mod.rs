@@ -65,6 +65,7 @@ features! {
     inspection::Inspection,
     lifecycle::Lifecycle,
     launch_setting::LaunchSetting,
+    lookup::Lookup,
     memory::Memory,
     platform::Platform,
     monitor::Monitor,

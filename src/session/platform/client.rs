@@ -10,25 +10,25 @@ use std::{
     time::Duration,
 };
 
-use nix::unistd::{Group, User};
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
-use super::{Platform, appointments::Order, process_list};
+use super::{Platform, appointments::Order};
 use crate::{
-    host::{self, ProcessEntry, Spawned},
+    host::{self, Spawned},
     process::{Pid, x86_64::Abi},
     protocol::{
         Failure, LARGEST_PACKET, Reply, Request,
-        packets::{self, Connection, Files, Inspection, LaunchSetting, Lifecycle},
+        packets::{self, Connection, Inspection, LaunchSetting, Lifecycle},
     },
     session::{
         Outcome,
-        connection::{echo, host_info, server_version},
+        connection::{echo, host_info, server_version, speed_test},
         files::FileService,
         inspection::process_info,
         launch_settings::LaunchSettings,
         link::{Incoming, Link},
+        lookups::Lookups,
     },
     transport::{Address, Peer},
 };
@@ -52,7 +52,7 @@ struct State<'a> {
     spawned: Spawned,
     /// Describes the program that was started last.
     latest_launch: Option<Reply>,
-    process_list: VecDeque<Reply>,
+    lookups: Lookups,
     program_offered: bool,
 }
 
@@ -65,7 +65,7 @@ impl<'a> Client<'a> {
             launch_settings: LaunchSettings::default(),
             spawned: Spawned::default(),
             latest_launch: None,
-            process_list: VecDeque::new(),
+            lookups: Lookups::default(),
             program_offered: false,
         };
         Self {
@@ -121,6 +121,7 @@ fn handle_connection(link: &mut Link, request: Connection) -> Outcome {
         Connection::NoAcks => link.stop_acknowledging(),
         Connection::ErrorStrings => link.error_strings = true,
         Connection::Echo(text) => return Ok(echo(&text)),
+        Connection::SpeedTest(size) => return speed_test(size),
         Connection::ServerVersion => return Ok(server_version()),
         Connection::Supported(_) => {
             let size = format_args!("PacketSize={LARGEST_PACKET:x}");
@@ -140,7 +141,12 @@ impl State<'_> {
     async fn handle(&mut self, request: Request) -> Outcome {
         match request {
             Request::Platform(request) => self.handle_platform(request).await,
-            Request::Files(request) => self.handle_files(request).await,
+            Request::Files(request) => {
+                in_background(&mut self.files, |files| files.handle(request, None)).await
+            }
+            Request::Lookup(request) => {
+                in_background(&mut self.lookups, |lookups| lookups.handle(request)).await
+            }
             Request::LaunchSetting(request) => self.handle_launch_setting(request),
             Request::Lifecycle(Lifecycle::Launch(arguments)) => self.launch(arguments),
             Request::Lifecycle(Lifecycle::LaunchSucceeded) => self.launched().map(|_| Reply::ok()),
@@ -151,56 +157,19 @@ impl State<'_> {
 
     async fn handle_platform(&mut self, request: packets::Platform) -> Outcome {
         use packets::Platform::*;
-        let unknown = |what| Failure::new(format_args!("there is no such {what}"));
         match request {
             LaunchDebugServer => self.launch_debug_server().await,
             WaitingDebugServers => self.offer_program().await,
             KillSpawned(pid) => match self.spawned.kill(Pid::from_raw(pid)) {
                 true => Ok(Reply::ok()),
-                false => Err(unknown("process among those that this client started")),
+                false => Err(Failure::new("this client has started no such process")),
             },
-            FirstProcess(criteria) => {
-                self.process_list.clear();
-                self.process_list =
-                    spawn_blocking(move || process_list::search(&criteria)).await??;
-                self.process_list
-                    .pop_front()
-                    .ok_or_else(|| unknown("process"))
-            }
-            NextProcess => self
-                .process_list
-                .pop_front()
-                .ok_or_else(|| unknown("process")),
-            Process(pid) => {
-                let entry = ProcessEntry::of(Pid::from_raw(pid));
-                Ok(process_list::describe(
-                    &entry.ok_or_else(|| unknown("process"))?,
-                ))
-            }
-            UserName(id) => Ok(Reply::of_hex(
-                User::from_uid(id.into())?
-                    .ok_or_else(|| unknown("user"))?
-                    .name,
-            )),
-            GroupName(id) => Ok(Reply::of_hex(
-                Group::from_gid(id.into())?
-                    .ok_or_else(|| unknown("group"))?
-                    .name,
-            )),
             Shell {
                 command,
                 limit,
                 directory,
             } => self.shell(&command, limit, directory).await,
         }
-    }
-
-    /// In the background, so that a slow disk holds up no other client.
-    async fn handle_files(&mut self, request: Files) -> Outcome {
-        let mut files = mem::take(&mut self.files);
-        let outcome;
-        (outcome, self.files) = spawn_blocking(|| (files.handle(request, None), files)).await?;
-        outcome
     }
 
     /// Here the directory is the whole session's, not only the next program's.
@@ -298,6 +267,17 @@ impl State<'_> {
             (port, Some(name)) => json!([{ "port": port, "socket_name": name.to_string_lossy() }]),
         }))
     }
+}
+
+/// So that a slow disk or name service holds up no other client.
+async fn in_background<T: Default + Send + 'static>(
+    service: &mut T,
+    work: impl FnOnce(&mut T) -> Outcome + Send + 'static,
+) -> Outcome {
+    let mut lent = mem::take(service);
+    let outcome;
+    (outcome, *service) = spawn_blocking(|| (work(&mut lent), lent)).await?;
+    outcome
 }
 
 /// The port and the socket's name.

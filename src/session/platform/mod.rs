@@ -6,7 +6,6 @@
 mod appointments;
 mod arrival;
 mod client;
-mod process_list;
 
 use std::ffi::OsString;
 

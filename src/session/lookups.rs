@@ -1,20 +1,52 @@
-//! `platform process list` and `platform process info`.
+//! The machine's processes, users and groups, for debug and platform sessions alike.
 
 use std::{collections::VecDeque, os::unix::ffi::OsStrExt};
 
-use nix::unistd::Uid;
+use nix::unistd::{Group, Pid, Uid, User};
 use regex_lite::Regex;
 
+use super::Outcome;
 use crate::{
     host::ProcessEntry,
     protocol::{
-        Reply,
-        packets::{Criterion, NameMatch},
+        Failure, Reply,
+        packets::{Criterion, Lookup, NameMatch},
     },
-    session::Outcome,
 };
 
-pub fn search(criteria: &[Criterion]) -> Outcome<VecDeque<Reply>> {
+#[derive(Default)]
+pub struct Lookups {
+    /// What the client has yet to fetch of its latest search.
+    found: VecDeque<Reply>,
+}
+
+impl Lookups {
+    pub fn handle(&mut self, request: Lookup) -> Outcome {
+        let (answer, kind) = match request {
+            Lookup::FirstProcess(criteria) => {
+                self.found.clear();
+                self.found = search(&criteria)?;
+                (self.found.pop_front(), "process")
+            }
+            Lookup::NextProcess => (self.found.pop_front(), "process"),
+            Lookup::Process(pid) => (
+                ProcessEntry::of(Pid::from_raw(pid)).map(describe),
+                "process",
+            ),
+            Lookup::UserName(id) => {
+                let user = User::from_uid(id.into())?;
+                (user.map(|it| Reply::of_hex(it.name)), "user")
+            }
+            Lookup::GroupName(id) => {
+                let group = Group::from_gid(id.into())?;
+                (group.map(|it| Reply::of_hex(it.name)), "group")
+            }
+        };
+        answer.ok_or_else(|| Failure::new(format_args!("there is no such {kind}")))
+    }
+}
+
+fn search(criteria: &[Criterion]) -> Outcome<VecDeque<Reply>> {
     let us = Uid::current();
     let (mut all_users, mut name, mut how) = (us.is_root(), None, NameMatch::Equals);
     for criterion in criteria {
@@ -38,7 +70,7 @@ pub fn search(criteria: &[Criterion]) -> Outcome<VecDeque<Reply>> {
                 .is_none_or(|pattern| pattern.is_match(&name))
             && criteria.iter().all(|criterion| meets(entry, criterion))
     });
-    Ok(found.map(|entry| describe(&entry)).collect())
+    Ok(found.map(describe).collect())
 }
 
 fn pattern(name: &str, how: NameMatch) -> Result<Regex, regex_lite::Error> {
@@ -65,7 +97,7 @@ fn meets(ProcessEntry { status, abi, .. }: &ProcessEntry, criterion: &Criterion)
     }
 }
 
-pub fn describe(entry: &ProcessEntry) -> Reply {
+fn describe(entry: ProcessEntry) -> Reply {
     let arguments: Vec<_> = entry.arguments.iter().map(const_hex::encode).collect();
     let mut reply = Reply::default();
     reply
