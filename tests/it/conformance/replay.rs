@@ -1,18 +1,17 @@
 //! Plays the client's side of one example, and checks the server's.
 
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
 use super::pages::{Example, Line};
 use super::pattern::{Pattern, Value, Values};
-use crate::support::{Client, Invocation, Process, Program, Server, frame};
+use crate::remote::helpers::{scratch, spinning, start, uniquely_named_spinner};
+use crate::support::{Client, Process, Program, Server, frame};
 
 static PROGRAM: LazyLock<Program> = LazyLock::new(|| Program::new("example.c"));
 
 pub fn run(example: &Example) {
-    let scratch = || tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let (directory, elsewhere) = (scratch(), scratch());
     let mut values = Values::from([
         ("program".into(), path_value(&PROGRAM.path)),
@@ -22,7 +21,6 @@ pub fn run(example: &Example) {
     let _other = (lines.any(|line| line.text.contains("${other")))
         .then(|| start_other(elsewhere.path(), &mut values));
 
-    let start = |args| Server::listening(Server::invocation(args).spawn());
     let server = match example.server.as_str() {
         "" => Server::launch(&PROGRAM, None),
         "idle" | "raw" => start(&["gdbserver", ":0"]),
@@ -49,11 +47,8 @@ fn path_value(path: &Path) -> Value {
 
 /// Its name is unique, so that attaching by name can find nothing else.
 fn start_other(directory: &Path, values: &mut Values) -> Process {
-    let name = format!("spinner{}", directory.file_name().unwrap().display());
-    let path = directory.join(&name);
-    fs::hard_link(&Program::new("spinner.c").path, &path).unwrap();
-    let mut other = Invocation::new(path, &[]).spawn();
-    other.expect_spinning();
+    let (spinner, name) = uniquely_named_spinner(directory);
+    let other = spinning(&spinner);
     values.insert("other".into(), Value::Number(other.pid().into()));
     values.insert("other_name".into(), Value::Text(name.into()));
     other

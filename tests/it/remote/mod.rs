@@ -1,1 +1,11 @@
 //! Ways to connect, who may connect, files and platform mode.
+
+mod access;
+mod advice;
+mod connecting;
+mod files;
+pub mod helpers;
+mod launching;
+mod leaving;
+mod namespaces;
+mod platform;
