@@ -1,4 +1,5 @@
 use std::{
+    cell::Cell,
     sync::LazyLock,
     thread,
     time::{Duration, Instant},
@@ -15,6 +16,14 @@ pub struct Patience {
 }
 
 const LONGEST: Duration = Duration::from_micros(400);
+
+/// On a crowded CPU, a yield can cost a whole time slice, whereas a sleeper is woken at once.
+const TIME_SLICE: Duration = Duration::from_millis(1);
+const CROWDED_FOR: Duration = Duration::from_millis(100);
+
+thread_local! {
+    static CROWDED_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+}
 
 static SEVERAL_CPUS: LazyLock<bool> =
     LazyLock::new(|| thread::available_parallelism().is_ok_and(|count| count.get() > 1));
@@ -40,9 +49,15 @@ impl Patience {
 
     /// Whether to poll once more. If so, whatever else wants this CPU has had its turn.
     pub fn keep_polling(&self) -> bool {
-        let worthwhile = Self::polling_can_pay() && self.since.elapsed() < self.allowance;
+        let now = Instant::now();
+        let worthwhile = Self::polling_can_pay()
+            && now - self.since < self.allowance
+            && CROWDED_UNTIL.get().is_none_or(|end| now >= end);
         if worthwhile {
             thread::yield_now();
+            if now.elapsed() > TIME_SLICE {
+                CROWDED_UNTIL.set(Some(Instant::now() + CROWDED_FOR));
+            }
         }
         worthwhile
     }
