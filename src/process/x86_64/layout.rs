@@ -2,7 +2,10 @@
 
 use std::{mem::offset_of, ops::Range, sync::LazyLock};
 
-use super::{Abi, Registers, xsave::Component};
+use super::{
+    Abi, Registers,
+    xsave::{Component, STACK_OFFSET, TAGS_OFFSET},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -37,6 +40,8 @@ impl Group {
 pub(super) enum Store {
     General,
     Extended(Component),
+    /// The x87 tag word, of which the XSAVE area holds only a summary.
+    Tags,
 }
 
 #[derive(Clone, Debug)]
@@ -114,7 +119,7 @@ const GENERAL_32: &[General] = general![
 const FLOAT_CONTROL: [(&str, usize, usize); 10] = [
     ("fctrl", 0, 2),
     ("fstat", 2, 2),
-    ("ftag", 4, 2),
+    ("ftag", TAGS_OFFSET, 2),
     ("fop", 6, 2),
     ("fiseg", 12, 4),
     ("fioff", 8, 4),
@@ -123,7 +128,6 @@ const FLOAT_CONTROL: [(&str, usize, usize); 10] = [
     ("mxcsr", 24, 4),
     ("mxcsrmask", 28, 4),
 ];
-const STACK_OFFSET: usize = 32;
 const XMM_OFFSET: usize = 160;
 
 fn piece(store: Store, start: usize, size: usize) -> Piece {
@@ -228,11 +232,12 @@ impl Layout {
 
     fn add_floating_point(&mut self, abi: Abi) {
         let mut add = |name: String, offset: usize, size: usize, dwarf: Option<usize>| {
-            let component = match offset {
-                24..STACK_OFFSET | XMM_OFFSET.. => Component::Sse,
-                _ => Component::X87,
+            let store = match offset {
+                TAGS_OFFSET => Store::Tags,
+                24..STACK_OFFSET | XMM_OFFSET.. => Store::Extended(Component::Sse),
+                _ => Store::Extended(Component::X87),
             };
-            let pieces = vec![piece(Store::Extended(component), offset, size)];
+            let pieces = vec![piece(store, offset, size)];
             self.add(name, Group::FloatingPoint, pieces).dwarf = dwarf;
             self.registers.len() - 1
         };

@@ -68,7 +68,12 @@ impl RegisterFile {
     pub fn read(&mut self, register: &Register, value: &mut Vec<u8>) -> Result<()> {
         let end = value.len() + register.size;
         for Piece { store, range } in register.pieces.iter().cloned() {
+            let tags;
             let bytes = match store {
+                Store::Tags => {
+                    tags = self.extended()?.tag_word().to_le_bytes();
+                    Some(&tags[..])
+                }
                 Store::General => self.general.get(range),
                 Store::Extended(_) => self.extended()?.get(range),
             };
@@ -93,6 +98,10 @@ impl RegisterFile {
             (part, value) = value.split_at(range.len());
             match store {
                 Store::General => self.general[range].copy_from_slice(part),
+                Store::Tags => {
+                    let word = u16::from_le_bytes([part[0], part[1]]);
+                    self.extended()?.set_tag_word(word);
+                }
                 Store::Extended(component) => self.extended()?.set(component, range, part),
             }
         }

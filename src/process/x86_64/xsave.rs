@@ -10,6 +10,10 @@ use crate::process::{Result, Tid, ptrace};
 
 const NT_X86_XSTATE: usize = 0x202;
 const LEGACY_SIZE: usize = 512;
+const STATUS_OFFSET: usize = 2;
+pub const TAGS_OFFSET: usize = 4;
+pub const STACK_OFFSET: usize = 32;
+const EMPTY_TAG: u16 = 0b11;
 /// XSTATE_BV: a component whose bit is clear counts as being in its initial state.
 const IN_USE: Range<usize> = 512..520;
 
@@ -77,6 +81,30 @@ impl Area {
 
     pub fn get(&self, range: Range<usize>) -> Option<&[u8]> {
         self.0.get(range)
+    }
+
+    /// The area has one bit for each x87 register. Clients expect the two that `fstenv` stores,
+    /// which follow from its value (volume 1, "Recreating the FSAVE tag word").
+    pub fn tag_word(&self) -> u16 {
+        let word_at = |offset: usize| u16::from_le_bytes([self.0[offset], self.0[offset + 1]]);
+        let top = usize::from(word_at(STATUS_OFFSET) >> 11 & 7);
+        let tag = |physical: usize| {
+            let start = STACK_OFFSET + 16 * ((physical + 8 - top) % 8);
+            let significand = &self.0[start..start + 8];
+            match word_at(start + 8) & 0x7fff {
+                _ if self.0[TAGS_OFFSET] >> physical & 1 == 0 => EMPTY_TAG,
+                0 if significand == [0; 8] => 0b01,
+                1..0x7fff if significand[7] >= 0x80 => 0b00,
+                _ => 0b10,
+            }
+        };
+        (0..8).fold(0, |word, physical| word | tag(physical) << (2 * physical))
+    }
+
+    pub fn set_tag_word(&mut self, word: u16) {
+        let in_use = (0..8).filter(|physical| word >> (2 * physical) & EMPTY_TAG != EMPTY_TAG);
+        let summary = in_use.fold(0, |all, physical| all | 1 << physical);
+        self.set(Component::X87, TAGS_OFFSET..TAGS_OFFSET + 1, &[summary]);
     }
 
     pub fn set(&mut self, component: Component, range: Range<usize>, value: &[u8]) {
