@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use super::{Error, Result, memory::Memory, x86_64::BREAKPOINT};
 
 /// The software breakpoints of one address space.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Breakpoints {
     /// The program's own byte at each address.
     originals: BTreeMap<u64, u8>,
@@ -12,6 +12,18 @@ pub struct Breakpoints {
 }
 
 impl Breakpoints {
+    /// The same breakpoints in a forked child's `memory`, which no vfork child borrows.
+    pub fn copy_for(&self, memory: &Memory) -> Self {
+        let mut copy = Self {
+            originals: self.originals.clone(),
+            lifted: 0,
+        };
+        if self.lifted > 0 {
+            copy.put_back(memory);
+        }
+        copy
+    }
+
     pub fn contains(&self, address: u64) -> bool {
         self.originals.contains_key(&address)
     }

@@ -2,27 +2,35 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    os::fd::AsFd,
     rc::Rc,
     time::{Duration, Instant},
 };
 
-use nix::sys::{
-    signal::{self, SigSet},
-    signalfd::{SfdFlags, SignalFd},
+use nix::{
+    poll::{PollFd, PollFlags, poll},
+    sys::{
+        signal::{self, SigSet},
+        signalfd::{SfdFlags, SignalFd},
+    },
 };
 use rustc_hash::FxHashMap;
 use tokio::io::unix::AsyncFd;
 
 use super::{
-    Change, Error, Exit, Origin, Patience, Pid, Process, Result, StopReason, Tid,
+    Change, Error, Exit, Patience, Pid, Process, Result, StopReason, Tid,
     motion::Verdict,
     ptrace::{self, Restart},
+    run_control::Phase,
+    status_field,
     thread::Halt,
     wait::{Reaper, Status},
 };
 
 /// The longest that a busy program can keep the client from being heard.
 const LONGEST_TURN: Duration = Duration::from_micros(500);
+
+const LONGEST_DOZE_MILLISECONDS: u8 = 50;
 
 /// Which happenings the client wants to hear of.
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,6 +40,15 @@ pub struct Policy {
     /// If not set, such children are let go.
     pub report_forks: bool,
     pub report_vforks: bool,
+}
+
+impl Policy {
+    /// For a process that no client can decide for.
+    pub(super) const UNATTENDED: Self = Self {
+        passed_signals: u64::MAX,
+        report_forks: false,
+        report_vforks: false,
+    };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +63,8 @@ pub struct Debugger {
     pub(super) owners: FxHashMap<Tid, Pid>,
     /// First stops of children whose parents have not told us of them yet.
     pub(super) unclaimed: FxHashMap<Tid, Status>,
+    /// Detached, but held for as long as a debugged vfork child has breakpoints in their memory.
+    pub(super) lenders: Vec<Process>,
     pub(super) reaper: Rc<Reaper>,
     pub(super) events: VecDeque<Event>,
     child_signals: AsyncFd<SignalFd>,
@@ -72,6 +91,7 @@ impl Debugger {
             processes: BTreeMap::new(),
             owners: FxHashMap::default(),
             unclaimed: FxHashMap::default(),
+            lenders: Vec::new(),
             reaper: Rc::default(),
             events: VecDeque::new(),
             child_signals: signals.map_err(Error::during("listen for SIGCHLD"))?,
@@ -90,6 +110,13 @@ impl Debugger {
     pub fn process_mut(&mut self, pid: Pid) -> Result<&mut Process> {
         let process = self.processes.get_mut(&pid);
         process.ok_or(Error::UnknownProcess(pid))
+    }
+
+    pub(super) fn policy_for(&self, pid: Pid) -> Policy {
+        match self.process(pid).is_ok_and(|process| process.leaving) {
+            true => Policy::UNATTENDED,
+            false => self.policy,
+        }
     }
 
     pub(super) fn adopt(&mut self, process: Process) -> Pid {
@@ -158,16 +185,18 @@ impl Debugger {
         busy
     }
 
-    fn dispatch(&mut self, tid: Tid, status: Status) {
+    pub(super) fn dispatch(&mut self, tid: Tid, status: Status) {
         tracing::trace!("thread {tid}: {status:?}");
         let owner = self.owners.get(&tid).copied();
-        let Some((pid, process)) = owner.and_then(|pid| Some((pid, self.processes.get_mut(&pid)?)))
-        else {
+        let Some(pid) = owner.filter(|pid| self.processes.contains_key(pid)) else {
             return self.dispatch_stranger(tid, status);
         };
         let outcome = match status {
             Status::Dead(exit) => return self.bury(pid, tid, exit),
-            Status::Exiting => return process.let_exit(tid),
+            Status::Exiting => {
+                let _ = self.release_unannounced_child(pid, tid);
+                self.process_mut(pid).map(|process| process.let_exit(tid))
+            }
             Status::Exec => self.exec(pid),
             _ => self.stopped(pid, tid, status),
         };
@@ -192,7 +221,7 @@ impl Debugger {
     }
 
     fn stopped(&mut self, pid: Pid, tid: Tid, status: Status) -> Result<()> {
-        let passed = self.policy.passed_signals;
+        let passed = self.policy_for(pid).passed_signals;
         let process = self.process_mut(pid)?;
         process.target.thread_mut(tid)?.halt = Some(match status {
             Status::Signal(_) => Halt::SignalDelivery,
@@ -215,14 +244,16 @@ impl Debugger {
         if let Ok(process) = self.process_mut(pid) {
             process.remove_thread(tid);
         }
-        // The kernel reports the leader last.
-        if tid == Tid::leader_of(pid) {
+        // The kernel reports the leader last, but not one that had exited before we attached.
+        let leader = Tid::leader_of(pid);
+        let is_left = |(&tid, &owner): (&Tid, &Pid)| owner == pid && tid != leader;
+        if tid == leader || !(self.reaper.is_ours(leader) || self.owners.iter().any(is_left)) {
             self.forget(pid);
             self.events.push_back(Event::Exited { pid, exit });
         }
     }
 
-    fn forget(&mut self, pid: Pid) -> Option<Process> {
+    pub(super) fn forget(&mut self, pid: Pid) -> Option<Process> {
         self.owners.retain(|_, owner| *owner != pid);
         self.events
             .retain(|event| !matches!(event, Event::Stopped { pid: of, .. } if *of == pid));
@@ -238,68 +269,34 @@ impl Debugger {
             if !process.is_running() {
                 break;
             }
-            let Some((tid, status)) = self.reaper.wait() else {
+            let leader = Tid::leader_of(pid);
+            let awaits_leader = process.next_unstopped() == Some(leader);
+            if let Some((tid, status)) = self.reaper.poll() {
+                self.dispatch(tid, status);
+            } else if awaits_leader && is_zombie(leader) {
+                // Seized in the middle of its exit, it has no stop left to report.
+                if let Ok(process) = self.process_mut(pid) {
+                    process.remove_thread(leader);
+                }
+            } else if self.reaper.has_tracees() {
+                self.doze();
+            } else {
                 break;
-            };
-            self.dispatch(tid, status);
-        }
-    }
-
-    /// Leaves the process running as if it had never been debugged, or stopped by SIGSTOP.
-    pub fn detach(&mut self, pid: Pid, leave_stopped: bool) -> Result<()> {
-        self.process(pid)?;
-        self.halt(pid, StopReason::Requested);
-        if let Some(process) = self.forget(pid) {
-            if leave_stopped {
-                let _ = signal::kill(pid, signal::SIGSTOP);
             }
-            process.let_go();
         }
-        Ok(())
     }
 
-    /// The process's exit follows as an event.
-    pub fn kill(&mut self, pid: Pid) -> Result<()> {
-        self.process(pid)?;
-        signal::kill(pid, signal::SIGKILL).map_err(Error::during("kill the process"))
-    }
-
-    /// Kills the process and blocks until it is gone. No event follows.
-    pub fn kill_and_wait(&mut self, pid: Pid) -> Result<()> {
-        self.kill(pid)?;
-        while self.processes.contains_key(&pid)
-            && let Some((tid, status)) = self.reaper.wait()
-        {
-            self.dispatch(tid, status);
-        }
-        self.discard_exit(pid);
-        Ok(())
-    }
-
-    pub(super) fn discard_exit(&mut self, pid: Pid) {
-        self.events
-            .retain(|event| !matches!(event, Event::Exited { pid: of, .. } if *of == pid));
-    }
-
-    /// Ends what we launched, and lets go of what we attached to.
-    pub fn release_all(&mut self) {
-        while let Some((&pid, process)) = self.processes.first_key_value() {
-            let outcome = match process.origin {
-                Origin::Launched => self.kill_and_wait(pid),
-                Origin::Attached => self.detach(pid, false),
-            };
-            if let Err(error) = outcome {
-                tracing::warn!("process {pid}: {error}");
-            }
-            self.forget(pid);
-        }
+    /// Blocks until a tracee may have changed, which includes changes that `waitpid` keeps quiet.
+    fn doze(&self) {
+        let signals = self.child_signals.get_ref();
+        let mut files = [PollFd::new(signals.as_fd(), PollFlags::POLLIN)];
+        let _ = poll(&mut files, LONGEST_DOZE_MILLISECONDS);
+        let _ = signals.read_signal();
     }
 }
 
-impl Drop for Debugger {
-    fn drop(&mut self) {
-        self.release_all();
-    }
+fn is_zombie(tid: Tid) -> bool {
+    status_field(tid, "State").is_some_and(|state| state.starts_with('Z'))
 }
 
 impl Process {
@@ -319,33 +316,9 @@ impl Process {
         if self.target.threads.remove(&tid).is_some() {
             self.tell_engine(Change::ThreadEnded(tid));
         }
-    }
-
-    /// Undoes all that debugging did to the stopped process, and detaches from it.
-    pub(super) fn let_go(mut self) {
-        if let Some(mut engine) = self.engine.take() {
-            engine.release(&mut self.target);
-        }
-        let target = &mut self.target;
-        if let Some(breakpoints) = Rc::get_mut(&mut target.breakpoints) {
-            breakpoints.get_mut().lift(&target.memory);
-        }
-        target.clear_watches();
-        for thread in target.threads.values() {
-            // Debuggers keep these three from the program unless told otherwise.
-            let debuggers_own = [libc::SIGINT, libc::SIGTRAP, libc::SIGSTOP];
-            let mut signal = match thread.reason {
-                Some(StopReason::Signal(signal)) if !debuggers_own.contains(&signal) => {
-                    Some(signal)
-                }
-                _ => None,
-            };
-            if let Some(signal) = signal.take_if(|_| thread.halt != Some(Halt::SignalDelivery)) {
-                let _ = ptrace::signal_thread(target.pid, thread.tid, signal);
-            }
-            if let Err(error) = ptrace::detach(thread.tid, signal) {
-                tracing::debug!("{error}");
-            }
+        // If the client resumed no other thread, it would wait for ever.
+        if self.phase == Phase::Running && self.target.threads().all(|it| it.goal.is_none()) {
+            self.interrupt(StopReason::Interrupted);
         }
     }
 }

@@ -16,11 +16,11 @@ impl Debugger {
         status: Status,
     ) -> Result<Option<StopReason>> {
         let child = Tid(ptrace::event_message(parent)? as libc::pid_t);
-        if let Some(first_stop) = self.unclaimed.remove(&child) {
-            self.reaper.put_back(child, first_stop);
-        }
         let target = &self.process(pid)?.target;
         let flags = x86_64::clone_flags(target, &target.thread(parent)?.registers()?);
+        target.confirm_stopped(parent)?;
+        self.claim(child);
+        let target = &self.process(pid)?.target;
         let has = |flag: libc::c_int| flags & flag as u64 != 0;
         if has(libc::CLONE_THREAD) {
             // It may have been killed and reaped already.
@@ -32,9 +32,10 @@ impl Debugger {
         }
 
         let vfork = status == Status::Vforked;
+        let policy = self.policy_for(pid);
         let report = match vfork {
-            true => self.policy.report_vforks,
-            false => self.policy.report_forks && !has(libc::CLONE_VM),
+            true => policy.report_vforks,
+            false => policy.report_forks && !has(libc::CLONE_VM),
         };
         if vfork && !report {
             // The child would die of a breakpoint in the memory that it borrows.
@@ -57,13 +58,43 @@ impl Debugger {
         Ok(Some(StopReason::Fork(child)))
     }
 
+    fn claim(&mut self, child: Tid) {
+        if let Some(first_stop) = self.unclaimed.remove(&child) {
+            self.reaper.put_back(child, first_stop);
+        }
+    }
+
+    /// A thread that is killed inside fork never tells of its child, which is ours all the same
+    /// and would stay stopped. Only the call's result, at the thread's exit, names it.
+    pub(super) fn release_unannounced_child(&mut self, pid: Pid, exiting: Tid) -> Result<()> {
+        let target = &self.process(pid)?.target;
+        let registers = x86_64::read_registers(exiting)?;
+        let Some(child) = x86_64::cloned_child(target.abi, &registers).map(Tid) else {
+            return Ok(());
+        };
+        let flags = x86_64::clone_flags(target, &registers);
+        let has = |flag: libc::c_int| flags & flag as u64 != 0;
+        if has(libc::CLONE_THREAD) || self.owners.contains_key(&child) {
+            return Ok(());
+        }
+        if has(libc::CLONE_VM) {
+            target.breakpoints.borrow_mut().lift(&target.memory);
+        }
+        self.claim(child);
+        self.open_child(pid, child, has(libc::CLONE_VM))?.let_go();
+        Ok(())
+    }
+
     fn open_child(&self, parent: Pid, child: Tid, shares_memory: bool) -> Result<Process> {
         self.reaper.wait_for_stop(child)?;
         let parent = self.process(parent)?;
         let mut target = Target::open(child.as_pid(), child, self.reaper.clone())?;
         target.breakpoints = match shares_memory {
             true => parent.target.breakpoints.clone(),
-            false => Rc::new(RefCell::clone(&parent.target.breakpoints)),
+            false => {
+                let inherited = parent.target.breakpoints.borrow();
+                Rc::new(RefCell::new(inherited.copy_for(&target.memory)))
+            }
         };
         let mut thread = Thread::new(child, Some(Halt::Elsewhere));
         thread.reason = Some(StopReason::Started);
@@ -72,7 +103,7 @@ impl Debugger {
     }
 
     pub(super) fn vfork_done(&mut self, pid: Pid) -> Result<Option<StopReason>> {
-        if self.policy.report_vforks {
+        if self.policy_for(pid).report_vforks {
             return Ok(Some(StopReason::VforkDone));
         }
         let target = &self.process(pid)?.target;
@@ -80,11 +111,22 @@ impl Debugger {
         Ok(None)
     }
 
-    /// Lets the thread that was held for `child` go on, if the client has resumed it.
+    /// Lets the thread that was held for `child` go on, if the client has resumed or detached it.
     pub(super) fn release_vfork_parent(&mut self, child: Pid) {
+        let is_held = |thread: &&mut Thread| thread.vfork_child == Some(child);
+        for lender in &mut self.lenders {
+            if let Some(thread) = lender.target.threads.values_mut().find(is_held) {
+                thread.vfork_child = None;
+                // The breakpoints are the lender's alone again, and go with it.
+                if let Some(child) = self.processes.get_mut(&child) {
+                    child.target.breakpoints = Rc::default();
+                }
+            }
+        }
+        let free = self.lenders.extract_if(.., |it| !it.lends_memory());
+        free.for_each(Process::let_go);
         for process in self.processes.values_mut() {
-            let mut threads = process.target.threads.values_mut();
-            if let Some(thread) = threads.find(|it| it.vfork_child == Some(child)) {
+            if let Some(thread) = process.target.threads.values_mut().find(is_held) {
                 thread.vfork_child = None;
                 let tid = thread.tid;
                 if thread.goal.is_some() && process.phase == Phase::Running {
@@ -99,6 +141,7 @@ impl Debugger {
         let leader = Tid::leader_of(pid);
         self.release_vfork_parent(pid);
         let former = Tid(ptrace::event_message(leader)? as libc::pid_t);
+        self.process(pid)?.target.confirm_stopped(leader)?;
         if former != leader {
             self.owners.remove(&former);
         }
@@ -129,6 +172,10 @@ impl Target {
 }
 
 impl Process {
+    pub(super) fn lends_memory(&self) -> bool {
+        self.target.threads().any(|it| it.vfork_child.is_some())
+    }
+
     /// The kernel stops a new thread before its first instruction; that stop is still to come.
     fn add_thread(&mut self, tid: Tid) {
         let mut thread = Thread::new(tid, None);

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::{
-    Error, Permissions, Result, Target, Tid,
+    Error, Permissions, Result, StopReason, Target, Thread, Tid,
     ptrace::{self, Restart},
     thread::Halt,
     wait::Status,
@@ -14,6 +14,9 @@ impl Target {
     /// Makes `call` in the process, through any thread that is stopped outside a system call.
     pub fn syscall(&mut self, action: &'static str, call: Syscall) -> Result<u64> {
         let usable = |halt| matches!(halt, Some(Halt::SignalDelivery | Halt::Elsewhere));
+        if !self.threads().any(|thread| usable(thread.halt)) {
+            self.finish_fork()?;
+        }
         // A thread that waits at a signal can pass it on more faithfully if it is left alone.
         let thread = self.threads().filter(|thread| usable(thread.halt));
         let thread = thread.min_by_key(|thread| thread.withheld.is_some());
@@ -25,12 +28,28 @@ impl Target {
         self.syscall_in(tid, action, call)
     }
 
+    /// Lets a thread that is stopped at the very end of a fork or vfork return from it.
+    fn finish_fork(&mut self) -> Result<()> {
+        let is_done = |thread: &&Thread| {
+            matches!(
+                thread.reason,
+                Some(StopReason::Fork(_) | StopReason::VforkDone)
+            )
+        };
+        let tid = self.threads().find(is_done).map(Thread::tid);
+        tid.map_or(Ok(()), |tid| self.finish_syscall(tid))
+    }
+
     pub fn syscall_in(&mut self, tid: Tid, action: &'static str, call: Syscall) -> Result<u64> {
         let site = self.find_syscall_instruction()?;
         let saved = self.thread(tid)?.registers()?;
         let mask = ptrace::signal_mask(tid)?;
         ptrace::set_signal_mask(tid, !0)?;
         let outcome = self.run_syscall(tid, &self.abi.registers_for(&call, site, saved));
+        // If a sibling's exec killed it, its id may name the new image's thread by now.
+        if let Err(gone @ Error::Gone(_)) = outcome {
+            return Err(gone);
+        }
         ptrace::set_signal_mask(tid, mask)?;
         self.thread(tid)?.set_registers(&saved)?;
         self.abi

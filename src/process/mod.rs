@@ -11,6 +11,7 @@ mod error;
 mod family;
 mod inject;
 mod launch;
+mod leave;
 mod libraries;
 mod maps;
 mod memory;

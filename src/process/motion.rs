@@ -49,6 +49,9 @@ impl Process {
         let thread = self.target.thread_mut(tid)?;
         let motion = thread.goal.unwrap_or(Motion::Continue);
         let watched = followed || motion == Motion::Step;
+        if std::mem::take(&mut thread.missed_group_stop) {
+            thread.interrupt();
+        }
 
         if let Some(signal) = signal {
             let details = thread.withheld.take_if(|info| info.signal == signal);
@@ -78,7 +81,15 @@ impl Process {
             return thread.restart(Restart::ToSyscall, None);
         }
         let pace = match &mut self.engine {
-            Some(engine) if followed => engine.resume(&mut self.target, tid, motion)?,
+            Some(engine) if followed => {
+                // A child starts with its parent's registers, which must be the program's own.
+                let registers = self.target.thread(tid)?.registers()?;
+                let motion = match x86_64::will_restart_clone(self.target.abi, &registers) {
+                    true => Motion::Step,
+                    false => motion,
+                };
+                engine.resume(&mut self.target, tid, motion)?
+            }
             _ => Pace::OneInstruction,
         };
         match pace {
@@ -134,6 +145,7 @@ impl Process {
                     Progress::Stepping { .. } => Restart::SingleStep,
                     _ => Restart::Continue,
                 };
+                thread.missed_group_stop = self.obeys_job_control;
                 thread.restart(how, None)?;
                 return Ok(Verdict::MovedOn);
             }
@@ -199,13 +211,13 @@ impl Process {
             info = thread.resent.remove(index).1.unwrap_or(info);
         }
         thread.withheld = Some(info);
-        Ok(
-            if resent.is_some() || passed & signal_bit(info.signal) != 0 {
-                Verdict::Deliver(info.signal)
-            } else {
-                Verdict::Report(StopReason::Signal(info.signal))
-            },
-        )
+        if resent.is_none() {
+            if passed & signal_bit(info.signal) == 0 {
+                return Ok(Verdict::Report(StopReason::Signal(info.signal)));
+            }
+            self.obeys_job_control |= matches!(info.signal, libc::SIGSTOP..=libc::SIGTTOU);
+        }
+        Ok(Verdict::Deliver(info.signal))
     }
 
     /// `None` if the trap is the program's own.
@@ -231,7 +243,8 @@ impl Process {
         }
 
         let hardware = self.target.debug_register_hit(tid)?;
-        let mut ours = hardware.is_some();
+        // The same goes for a watch. Only a debugger can set the registers that raise this code.
+        let mut ours = hardware.is_some() || info.code == libc::TRAP_HWBKPT;
         if let Progress::Stepping { instruction, .. } = progress
             && hardware != Some(StopReason::HardwareBreakpoint)
         {

@@ -37,6 +37,8 @@ pub enum Restart {
     Continue,
     SingleStep,
     ToSyscall,
+    /// Stay in a group-stop, and report when it ends.
+    Listen,
 }
 
 /// # Safety
@@ -78,6 +80,7 @@ pub fn restart(tid: Tid, how: Restart, signal: Option<Signal>) -> Result<()> {
         Restart::Continue => libc::PTRACE_CONT,
         Restart::SingleStep => libc::PTRACE_SINGLESTEP,
         Restart::ToSyscall => libc::PTRACE_SYSCALL,
+        Restart::Listen => libc::PTRACE_LISTEN,
     };
     let signal = signal.unwrap_or(0) as usize;
     // SAFETY: these requests take no pointers.
@@ -101,6 +104,12 @@ pub fn siginfo(tid: Tid) -> Result<SigInfo> {
     // SAFETY: `SigInfo` has the 128 bytes that the kernel writes, and any bytes are valid for it.
     unsafe { request("read siginfo", libc::PTRACE_GETSIGINFO as _, tid, 0, data) }?;
     Ok(info)
+}
+
+/// Whether job control is what holds the thread (ptrace(2), "Group-stop").
+pub fn is_in_group_stop(tid: Tid) -> Result<bool> {
+    let info = siginfo(tid)?;
+    Ok(info.code >> 8 == libc::PTRACE_EVENT_STOP && info.signal != libc::SIGTRAP)
 }
 
 pub fn set_siginfo(tid: Tid, info: &SigInfo) -> Result<()> {

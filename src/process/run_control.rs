@@ -5,7 +5,7 @@ use std::{any::Any, collections::HashMap};
 use super::{
     Change, Engine, Error, Motion, Permissions, Pid, Result, Signal, StopReason, Target, Tid,
     motion::Verdict,
-    ptrace,
+    ptrace::{self, Restart},
     thread::Halt,
     x86_64::{Watch, WatchKind},
 };
@@ -44,6 +44,11 @@ pub struct Process {
     pub(super) current: Tid,
     /// The reason to give if a stop has no other.
     interruption: StopReason,
+    /// It is being stopped only to be let go.
+    pub(super) leaving: bool,
+    /// A stop signal went to the program unannounced, so it is to rest until SIGCONT as it would
+    /// without us. A resume by the client overrides that.
+    pub(super) obeys_job_control: bool,
     /// The size of each block that the client has allocated.
     pub(super) allocations: HashMap<u64, u64>,
 }
@@ -59,6 +64,8 @@ impl Process {
             phase: Phase::Stopped,
             current,
             interruption: StopReason::Interrupted,
+            leaving: false,
+            obeys_job_control: false,
             allocations: HashMap::new(),
         }
     }
@@ -102,6 +109,7 @@ impl Process {
     /// Resumes each stopped thread for which `action` has something to do.
     pub fn resume(&mut self, action: impl Fn(Tid) -> Option<Action>) {
         self.phase = Phase::Running;
+        self.obeys_job_control = false;
         self.tell_engine(Change::Resuming);
         let mut chosen = Vec::new();
         for thread in self.target.threads.values_mut() {
@@ -168,6 +176,10 @@ impl Process {
         match verdict {
             Verdict::Report(reason) => self.report(tid, reason),
             Verdict::Quiet if stopping && thread.halt != Some(Halt::InsideSyscall) => {}
+            Verdict::Quiet if self.obeys_job_control && ptrace::is_in_group_stop(tid)? => {
+                let thread = self.target.thread_mut(tid)?;
+                thread.restart(Restart::Listen, None)?;
+            }
             Verdict::Quiet if !stopping && self.has_reached_breakpoint(tid)? => {
                 self.report(tid, StopReason::Breakpoint);
             }
@@ -221,7 +233,7 @@ impl Process {
         .chain(others)
         .find(|tid| self.target.threads.contains_key(tid))?;
         // If the whole process is being killed, that is the news.
-        if let Err(error @ Error::Gone(_)) = ptrace::event_message(tid) {
+        if let Err(error @ Error::Gone(_)) = self.target.confirm_stopped(tid) {
             self.failed(tid, error);
             self.begin_stopping(cause);
             return None;

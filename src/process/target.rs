@@ -2,6 +2,7 @@ use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
     fs,
+    io::ErrorKind,
     path::PathBuf,
     rc::Rc,
 };
@@ -11,6 +12,7 @@ use super::{
     breakpoints::Breakpoints,
     maps,
     memory::Memory,
+    ptrace,
     wait::Reaper,
     x86_64::{Abi, Code, DebugRegisters},
 };
@@ -32,11 +34,17 @@ pub struct Target {
 impl Target {
     /// `member` is any live thread of the process.
     pub(super) fn open(pid: Pid, member: Tid, reaper: Rc<Reaper>) -> Result<Self> {
+        let executable = format!("/proc/{member}/exe");
+        let (memory, abi) = (Memory::open(member), Abi::of_executable(&executable));
+        // An exiting thread gives up its address space, and this link with it.
+        if fs::read_link(executable).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            return Err(Error::Gone(member));
+        }
         Ok(Self {
             pid,
-            abi: Abi::of_executable(format!("/proc/{member}/exe")),
+            abi,
             threads: BTreeMap::new(),
-            memory: Memory::open(member)?,
+            memory: memory?,
             breakpoints: Rc::default(),
             debug_registers: DebugRegisters::default(),
             reaper,
@@ -81,10 +89,12 @@ impl Target {
     }
 
     pub fn regions(&self) -> Result<Vec<Region>> {
-        let text = fs::read(self.proc_path("maps"));
-        Ok(maps::parse(
-            &text.map_err(Error::during("read the memory map"))?,
-        ))
+        read_regions(self.proc_path("maps"))
+    }
+
+    /// As [`Self::regions`], through a thread that is ending and so no longer listed.
+    pub fn regions_of(&self, tid: Tid) -> Result<Vec<Region>> {
+        read_regions(format!("/proc/{}/task/{tid}/maps", self.pid).into())
     }
 
     pub fn auxiliary_vector(&self) -> Result<Vec<u8>> {
@@ -143,7 +153,29 @@ impl Target {
         hardware.filter(|&at| at >= address).chain(software).min()
     }
 
+    /// Takes the breakpoints out of the memory, unless another debugged process shares it.
+    pub(super) fn abandon_breakpoints(&mut self) {
+        if let Some(breakpoints) = Rc::get_mut(&mut self.breakpoints) {
+            breakpoints.take().lift(&self.memory);
+        }
+    }
+
+    /// Fails if the stopped thread has been killed. It then moves on to its exit stop by itself,
+    /// where ptrace requests succeed again but tell of the exit.
+    pub(super) fn confirm_stopped(&self, tid: Tid) -> Result<()> {
+        ptrace::event_message(tid)?;
+        match self.reaper.has_news(tid) {
+            true => Err(Error::Gone(tid)),
+            false => Ok(()),
+        }
+    }
+
     pub(super) fn has_software_breakpoint(&self, address: u64) -> bool {
         self.breakpoints.borrow().contains(address)
     }
+}
+
+fn read_regions(path: PathBuf) -> Result<Vec<Region>> {
+    let text = fs::read(path).map_err(Error::during("read the memory map"))?;
+    Ok(maps::parse(&text))
 }

@@ -58,6 +58,8 @@ pub struct Thread {
     pub(super) resent: Vec<(Signal, Option<SigInfo>)>,
     /// A debugged child that still borrows its memory. It could not run before that ends anyway.
     pub(super) vfork_child: Option<Pid>,
+    /// It was moved on from what may have been a group-stop, so it must be asked again.
+    pub(super) missed_group_stop: bool,
     /// Which state of the process's debug registers it has.
     pub(super) debug_register_version: u64,
     registers: Cell<Option<Registers>>,
@@ -75,6 +77,7 @@ impl Thread {
             withheld: None,
             resent: Vec::new(),
             vfork_child: None,
+            missed_group_stop: false,
             debug_register_version: 0,
             registers: Cell::new(None),
         }

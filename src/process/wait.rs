@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::VecDeque, fmt};
 use nix::{errno::Errno, sys::signal};
 
 use super::{
-    Error, Patience, Pid, Result, Signal, Tid,
+    Error, Patience, Pid, Result, SigInfo, Signal, Tid,
     ptrace::{self, Restart},
 };
 
@@ -83,6 +83,15 @@ fn waitpid(who: libc::pid_t, flags: libc::c_int) -> Result<Option<(Tid, Status)>
     }
 }
 
+/// Whether `waitpid` would return a status. It fails if there is nobody to wait for.
+fn peek(kind: libc::idtype_t, who: libc::pid_t) -> Result<bool, Errno> {
+    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL | libc::__WNOTHREAD;
+    let mut info = SigInfo::EMPTY;
+    // SAFETY: `SigInfo` has the 128 bytes of a `siginfo_t`, and any bytes are valid for it.
+    let result = unsafe { libc::waitid(kind, who as _, (&raw mut info).cast(), flags) };
+    Errno::result(result).map(|_| info.signal != 0)
+}
+
 /// The source of wait statuses, with those that came while waiting for one particular thread.
 #[derive(Default)]
 pub struct Reaper {
@@ -109,6 +118,21 @@ impl Reaper {
         found.map(|(_, status)| status)
     }
 
+    /// Whether a status of this thread waits to be collected.
+    pub fn has_news(&self, tid: Tid) -> bool {
+        self.backlog.borrow().iter().any(|entry| entry.0 == tid)
+            || peek(libc::P_PID, tid.0) == Ok(true)
+    }
+
+    /// Whether this thread's end is still to be collected by us.
+    pub fn is_ours(&self, tid: Tid) -> bool {
+        self.has_news(tid) || peek(libc::P_PID, tid.0).is_ok()
+    }
+
+    pub fn has_tracees(&self) -> bool {
+        peek(libc::P_ALL, 0).is_ok()
+    }
+
     /// Blocks until any tracee has news; `None` if there are no tracees.
     pub fn wait(&self) -> Option<(Tid, Status)> {
         self.poll().or_else(|| waitpid(-1, 0).ok()?)
@@ -126,7 +150,9 @@ impl Reaper {
             }
         }
         // A dead leader is reported only once its siblings are reaped, so wait for all of them.
-        while let Ok(Some((other, status))) = waitpid(-1, 0) {
+        while self.is_ours(tid)
+            && let Ok(Some((other, status))) = waitpid(-1, 0)
+        {
             if other == tid {
                 return Ok(status);
             }

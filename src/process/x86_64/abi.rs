@@ -139,6 +139,25 @@ pub fn will_restart_syscall(registers: &Registers) -> bool {
     registers.orig_rax as i32 != -1 && matches!(result, -512 | -513 | -514 | -516)
 }
 
+/// Whether the thread's latest system call is a clone, fork or vfork.
+fn is_in_clone(abi: Abi, registers: &Registers) -> bool {
+    let calls = match abi {
+        Abi::X86_64 => [libc::SYS_clone, libc::SYS_fork, libc::SYS_vfork].map(|it| it as u64),
+        Abi::I386 => [I386_CLONE, I386_FORK, I386_VFORK],
+    };
+    calls.contains(&registers.orig_rax) || registers.orig_rax == libc::SYS_clone3 as u64
+}
+
+/// The kernel repeats such a call if a signal or an interrupt arrives as it begins.
+pub fn will_restart_clone(abi: Abi, registers: &Registers) -> bool {
+    is_in_clone(abi, registers) && will_restart_syscall(registers)
+}
+
+/// The child's id, if the thread is on its way out of such a call that succeeded.
+pub fn cloned_child(abi: Abi, registers: &Registers) -> Option<libc::pid_t> {
+    Some(registers.rax as libc::pid_t).filter(|&child| child > 0 && is_in_clone(abi, registers))
+}
+
 /// The flags of the clone, fork or vfork that a thread is stopped in.
 pub fn clone_flags(target: &Target, registers: &Registers) -> u64 {
     const VFORK: u64 = (libc::CLONE_VM | libc::CLONE_VFORK) as u64;

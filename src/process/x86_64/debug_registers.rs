@@ -4,7 +4,7 @@ use std::mem::offset_of;
 
 use nix::sys::ptrace::{read_user, write_user};
 
-use crate::process::{Error, Result, StopReason, Target, Tid};
+use crate::process::{Error, Result, StopReason, Target, Thread, Tid};
 
 pub const SLOTS: usize = 4;
 const STATUS: usize = 6;
@@ -103,6 +103,11 @@ fn place(index: usize) -> *mut libc::c_void {
     (offset_of!(libc::user, u_debugreg) + 8 * index) as _
 }
 
+fn read(tid: Tid, index: usize) -> Result<libc::c_long> {
+    read_user(tid.as_pid(), place(index))
+        .map_err(|errno| Error::of_ptrace(tid, "read a debug register", errno))
+}
+
 fn write(tid: Tid, index: usize, value: u64) -> Result<()> {
     write_user(tid.as_pid(), place(index), value as _)
         .map_err(|errno| Error::of_ptrace(tid, "set a debug register", errno))
@@ -126,6 +131,9 @@ impl Target {
             wanted.load_into(thread.tid)?;
         }
         self.debug_registers = wanted;
+        // A thread that runs gets them at its next stop.
+        let running = self.threads().filter(|thread| thread.is_running());
+        running.for_each(Thread::interrupt);
         Ok(())
     }
 
@@ -146,7 +154,12 @@ impl Target {
     /// The kernel keeps a thread's debug registers after a detach.
     pub(in crate::process) fn clear_watches(&self) {
         for thread in self.threads().filter(|it| it.debug_register_version != 0) {
-            let _ = write(thread.tid, CONTROL, 0);
+            for index in [CONTROL, STATUS].into_iter().chain(0..SLOTS) {
+                // Writing an address, even 0, reserves its slot for as long as the thread lives.
+                if read(thread.tid, index).is_ok_and(|value| value != 0) {
+                    let _ = write(thread.tid, index, 0);
+                }
+            }
         }
     }
 
@@ -165,8 +178,7 @@ impl Target {
         if slots.iter().all(Option::is_none) {
             return Ok(None);
         }
-        let status = read_user(tid.as_pid(), place(STATUS))
-            .map_err(|errno| Error::of_ptrace(tid, "read the debug status", errno))?;
+        let status = read(tid, STATUS)?;
         write(tid, STATUS, 0)?;
         let hits = (0..SLOTS).filter(|slot| status >> slot & 1 != 0);
         let hits = hits.filter_map(|slot| Some((slot, slots[slot]?.watch)));

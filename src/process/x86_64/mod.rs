@@ -13,7 +13,7 @@ pub use instruction::{Code, steps_itself};
 pub use layout::{Encoding, Group, Layout, Register};
 pub use state::{RegisterFile, Registers};
 
-pub(super) use abi::clone_flags;
+pub(super) use abi::{clone_flags, cloned_child, will_restart_clone};
 pub(super) use debug_registers::DebugRegisters;
 pub(super) use instruction::{BREAKPOINT, InstructionKind, finish_step, follows_trap_instruction};
 pub(super) use state::{read_registers, write_registers};

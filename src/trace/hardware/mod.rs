@@ -23,6 +23,7 @@ pub use cpu_list::online_cpus;
 pub use cpu_traces::CpuTraces;
 pub use error::Error;
 pub use pmu::Pmu;
+pub use switch_history::Switch;
 pub use thread_trace::ThreadTrace;
 
 use super::Options;
