@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use super::{Client, Stop, hex_bytes, hex_number};
+use super::{Client, Stop, hex_bytes, hex_number, thread_id};
 
 /// Numbered as in the target description.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ impl Client {
         let mut threads = Vec::new();
         let mut reply = self.request("qfThreadInfo");
         while let Some(list) = reply.strip_prefix('m') {
-            threads.extend(list.split(',').map(hex_number));
+            threads.extend(list.split(',').map(thread_id));
             reply = self.request("qsThreadInfo");
         }
         threads
@@ -82,6 +82,15 @@ impl Client {
         Stop::parse(&self.request(payload))
     }
 
+    /// The stop reply to a request that has been sent.
+    pub fn receive_stop(&mut self) -> Stop {
+        Stop::parse(&String::from_utf8(self.receive().unwrap()).unwrap())
+    }
+
+    pub fn interrupt(&mut self) {
+        self.send_raw(b"\x03");
+    }
+
     pub fn resume(&mut self) -> Stop {
         self.request_stop("vCont;c")
     }
@@ -111,9 +120,8 @@ impl Client {
     pub fn run_during(&mut self, meanwhile: impl FnOnce()) {
         self.send("vCont;c");
         meanwhile();
-        self.send_raw(b"\x03");
-        let reply = String::from_utf8(self.receive().unwrap()).unwrap();
-        Stop::parse(&reply).expect_signal(Signal::SIGSTOP);
+        self.interrupt();
+        self.receive_stop().expect_signal(Signal::SIGSTOP);
     }
 
     /// Runs until a thread reaches the address, and returns that thread. Signals that are

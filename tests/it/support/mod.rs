@@ -8,13 +8,14 @@ mod libipt;
 mod lldb;
 mod process;
 mod program;
+mod registers;
 mod scenario;
 mod server;
 mod stepper;
 mod stop;
 mod tracing;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use client::{Client, frame};
 pub use debugging::Register;
@@ -23,6 +24,7 @@ pub use history::{assert_same_history, region_of};
 pub use lldb::Lldb;
 pub use process::Process;
 pub use program::{Build, Invocation, Program};
+pub use registers::Registers;
 pub use scenario::at_main;
 pub use server::Server;
 pub use stepper::{step_from_start, step_region, step_regions};
@@ -35,6 +37,21 @@ const PATIENCE: Duration = Duration::from_secs(120);
 fn hex_number(text: &str) -> u64 {
     u64::from_str_radix(text.trim_start_matches("0x"), 16)
         .unwrap_or_else(|_| panic!("{text:?} is no hex number"))
+}
+
+/// The thread in `TID` or `pPID.TID`.
+pub fn thread_id(text: &str) -> u64 {
+    hex_number(text.split_once('.').map_or(text, |(_, tid)| tid))
+}
+
+/// For what no event announces, such as the state of a process.
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
+        std::thread::sleep(Duration::from_micros(200));
+    }
 }
 
 fn hex_bytes(text: &str) -> Vec<u8> {

@@ -46,6 +46,10 @@ impl Process {
         self.child.id()
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
+    }
+
     /// Waits until the `spinner` program, on the other end of the pipes, shows that it runs.
     pub fn expect_spinning(&mut self) {
         self.write(b"?");

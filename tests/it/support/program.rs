@@ -30,6 +30,9 @@ pub enum Build {
     DynamicO2,
     StaticO0,
     StaticO2,
+    /// For 32-bit x86.
+    Static32,
+    Dynamic32,
 }
 
 impl Build {
@@ -39,13 +42,15 @@ impl Build {
             Self::DynamicO2 => &["-O2", "-fPIE", "-pie"],
             Self::StaticO0 => &["-O0", "-static"],
             Self::StaticO2 => &["-O2", "-static"],
+            Self::Static32 => &["-O0", "-m32", "-static"],
+            Self::Dynamic32 => &["-O0", "-m32", "-fno-PIE", "-no-pie"],
         }
     }
 
     fn load_bias(self) -> u64 {
         match self {
             Self::DynamicO0 | Self::DynamicO2 => PIE_BASE,
-            Self::StaticO0 | Self::StaticO2 => 0,
+            Self::StaticO0 | Self::StaticO2 | Self::Static32 | Self::Dynamic32 => 0,
         }
     }
 }

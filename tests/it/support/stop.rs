@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use super::hex_number;
+use super::{hex_number, thread_id};
 
 #[derive(Debug, PartialEq)]
 pub enum Stop {
@@ -28,7 +28,7 @@ impl Stop {
         };
         match &reply[..1] {
             "T" => Self::Thread {
-                tid: hex_number(field("thread:").expect("a stop reply names its thread")),
+                tid: thread_id(field("thread:").expect("a stop reply names its thread")),
                 signal: signal(),
                 reason: field("reason:").map(str::to_owned),
             },

@@ -1,0 +1,87 @@
+//! Children that borrow the debugged program's memory, breakpoints included.
+
+use nix::sys::signal::Signal;
+
+use super::{program, repeat, running};
+use crate::support::{Client, Server, Stop, thread_id};
+
+const VFORKS: usize = 8 * 3;
+
+fn hear_of_children(client: &mut Client) {
+    client.request("qSupported:multiprocess+;fork-events+;vfork-events+");
+    client.pass_signals(&[Signal::SIGCHLD]);
+}
+
+fn vfork_child(stop_reply: &str) -> Option<u64> {
+    let mut fields = stop_reply.split(';');
+    fields.find_map(|field| field.strip_prefix("vfork:").map(thread_id))
+}
+
+#[test]
+fn vfork_from_eight_threads_unreported() {
+    let program = program("vfork_from_threads.c");
+    repeat(|round| {
+        let (_server, mut client, pid) = round.launch(&program);
+        client.pass_signals(&[Signal::SIGCHLD]);
+        // No child dies of the breakpoint, and it is back once the last has let go of the memory.
+        assert_eq!(client.run_to(program.symbol("checkpoint")), pid);
+        client.run_to_success();
+    });
+}
+
+#[test]
+fn vfork_from_eight_threads_reported() {
+    let program = program("vfork_from_threads.c");
+    repeat(|round| {
+        let (_server, mut client, _) = round.launch(&program);
+        hear_of_children(&mut client);
+        let (mut children, mut done) = (0, 0);
+        while let Stop::Thread { .. } = client.resume() {
+            let threads = client.threads();
+            // The children are listed too, and are no threads of this process.
+            let ask = |tid| client.try_request(&format!("qThreadStopInfo{tid:x}")).ok();
+            let replies: Vec<_> = threads.iter().filter_map(ask).collect();
+            for reply in replies.iter().map(|it| str::from_utf8(it).unwrap()) {
+                done += usize::from(Stop::parse(reply).has_reason("vforkdone"));
+                if let Some(child) = vfork_child(reply) {
+                    client.expect_ok(&format!("D;{child:x}"));
+                    children += 1;
+                }
+            }
+        }
+        assert_eq!(client.request_stop("?"), Stop::Exited(0));
+        assert_eq!((children, done), (VFORKS, VFORKS));
+    });
+}
+
+#[test]
+fn a_parent_that_is_let_go_keeps_no_breakpoint_of_its_vfork_child() {
+    let program = program("one_child.c");
+    let mut target = running(&program);
+    let server = Server::attach(&target, None);
+    let mut client = server.connect();
+    hear_of_children(&mut client);
+    target.close_stdin();
+    let child = vfork_child(&client.request("vCont;c")).unwrap();
+    client.expect_ok(&format!("D;{:x}", target.pid()));
+
+    client.expect_ok(&format!("Hgp{child:x}.{child:x}"));
+    client.insert_breakpoint(program.symbol("workers_done"));
+    assert_eq!(client.resume(), Stop::Exited(0));
+    target.output();
+}
+
+#[test]
+fn memory_can_be_allocated_at_a_fork() {
+    let program = program("one_child.c").arg("fork");
+    let mut server = Server::launch(&program, None);
+    let mut client = server.connect();
+    hear_of_children(&mut client);
+    server.process.close_stdin();
+    let parent = client.resume().expect_trap("fork");
+    let block = client.request("_M1000,rw");
+    client.expect_ok(&format!("_m{block}"));
+    let child = client.threads().into_iter().find(|&tid| tid != parent);
+    client.expect_ok(&format!("D;{:x}", child.unwrap()));
+    client.run_to_success();
+}
