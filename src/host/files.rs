@@ -2,9 +2,9 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, DirBuilder, File},
+    fs::{self, DirBuilder, File, Permissions},
     io::{self, BufRead, BufReader, Read},
-    os::unix::fs::{DirBuilderExt, FileExt},
+    os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt},
     path::Path,
 };
 
@@ -84,6 +84,15 @@ pub fn make_directory(path: &Path, mode: u32) -> io::Result<()> {
     match DirBuilder::new().mode(mode).create(path) {
         Err(_) if path.is_dir() => Ok(()),
         outcome => outcome,
+    }
+}
+
+/// Refuses a symbolic link. LLDB uploads a program that is one as a link, and then makes it private,
+/// which would lock every other user out of what it points to, such as `/usr/bin/python3.11`.
+pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    match path.is_symlink() {
+        true => Err(Errno::ELOOP.into()),
+        false => fs::set_permissions(path, Permissions::from_mode(mode)),
     }
 }
 

@@ -8,7 +8,7 @@ mod processes;
 mod shell;
 mod spawn;
 
-pub use files::{OpenFiles, make_directory, md5_of, remove};
+pub use files::{OpenFiles, make_directory, md5_of, remove, set_mode};
 pub use machine::Machine;
 pub use module::Module;
 pub use paths::WorkingDirectory;

@@ -1,9 +1,9 @@
 //! The server's files, for debug and platform sessions alike.
 
 use std::{
-    fs::{self, Metadata, Permissions},
+    fs::{self, Metadata},
     io,
-    os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink},
+    os::unix::fs::{FileExt, MetadataExt, symlink},
     path::Path,
 };
 
@@ -86,9 +86,7 @@ impl FileService {
             Files::MakeDirectory(mode, path) => {
                 native_errno(host::make_directory(&at(&path), mode))
             }
-            Files::SetMode(mode, path) => {
-                native_errno(fs::set_permissions(at(&path), Permissions::from_mode(mode)))
-            }
+            Files::SetMode(mode, path) => native_errno(host::set_mode(&at(&path), mode)),
             Files::Complete {
                 only_directories,
                 start,

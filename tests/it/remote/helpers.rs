@@ -1,6 +1,7 @@
 //! Servers and clients in circumstances that the other tests have no need for.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -201,6 +202,16 @@ pub fn lldb(prefix: &[String], home: &Path, commands: &[impl AsRef<str>]) -> Com
         .args([&lldb, "--batch", "--no-lldbinit", "--no-use-colors"]);
     command.args(commands.iter().flat_map(|it| ["-o", it.as_ref()]));
     command
+}
+
+/// LLDB's commands to connect to a platform and work in `directory`, and then `rest`.
+pub fn through_platform(address: impl Display, directory: &Path, rest: &[&str]) -> Vec<String> {
+    let opening = [
+        "platform select remote-linux",
+        &format!("platform connect connect://{address}"),
+        &format!("platform settings --working-dir {}", directory.display()),
+    ];
+    opening.iter().chain(rest).map(|&it| it.into()).collect()
 }
 
 /// All that a command printed, which must succeed.

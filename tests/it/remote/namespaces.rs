@@ -88,22 +88,20 @@ fn lldb_uploads_runs_breaks_and_traces_on_another_machine_if_it_is_allowed() {
     fs::hard_link(&Program::new("shapes.c").path, &program).unwrap();
     let (device, desk) = device_and_desk(devices.path(), home.path());
     let session = |port: u16| {
-        let commands = [
-            "platform select remote-linux",
-            &format!("platform connect connect://{DEVICE}:{port}"),
-            &format!(
-                "platform settings --working-dir {}",
-                devices.path().display()
-            ),
-            &format!("target create {}", program.display()),
-            "b main",
-            "run",
-            "process trace start",
-            "b footprint",
-            "continue",
-            "thread trace dump function-calls",
-            "continue",
-        ];
+        let commands = through_platform(
+            format!("{DEVICE}:{port}"),
+            devices.path(),
+            &[
+                &format!("target create {}", program.display()),
+                "b main",
+                "run",
+                "process trace start",
+                "b footprint",
+                "continue",
+                "thread trace dump function-calls",
+                "continue",
+            ],
+        );
         lldb(&desk.prefix(), home.path(), &commands)
     };
 

@@ -1,11 +1,12 @@
 //! `tracestub platform` on loopback.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::os::unix::net::UnixStream;
 use std::{fs, thread};
 
 use super::helpers::*;
-use crate::support::{Client, Program, Server, Stop};
+use crate::support::{Client, Invocation, Program, Server, Stop};
 
 fn platform(options: &[&str]) -> Server {
     start(&[&["platform", "--server", "--listen", ":0"], options].concat())
@@ -168,26 +169,24 @@ fn lldb_uses_files_a_shell_and_processes() {
     let contents: Vec<u8> = (0..=255).cycle().take(100_000).collect();
     fs::write(home.path().join("sent"), &contents).unwrap();
     let server = platform(&[]);
-    let commands = [
-        "platform select remote-linux",
-        &format!("platform connect connect://{}", server.address),
-        &format!(
-            "platform settings --working-dir {}",
-            device.path().display()
-        ),
-        "platform mkdir inner",
-        "platform put-file sent inner/file",
-        "platform get-size inner/file",
-        "platform get-file inner/file received",
-        "platform shell echo $((6 * 7)) in $(ls -d inn*)",
-        &format!("platform process list --name {name}"),
-        &format!("platform process info {}", target.pid()),
-        &format!("process attach --name {name}"),
-        "b triangle",
-        "continue",
-        "bt",
-        "detach",
-    ];
+    let commands = through_platform(
+        server.address,
+        device.path(),
+        &[
+            "platform mkdir inner",
+            "platform put-file sent inner/file",
+            "platform get-size inner/file",
+            "platform get-file inner/file received",
+            "platform shell echo $((6 * 7)) in $(ls -d inn*)",
+            &format!("platform process list --name {name}"),
+            &format!("platform process info {}", target.pid()),
+            &format!("process attach --name {name}"),
+            "b triangle",
+            "continue",
+            "bt",
+            "detach",
+        ],
+    );
     let pid = format!("pid = {}", target.pid());
     let expected = [
         "(remote): 100000",
@@ -208,17 +207,15 @@ fn two_lldbs_run_programs_at_once() {
     let address = server.address;
     let session = |status: u8| {
         let (home, device) = (scratch(), scratch());
-        let commands = [
-            "platform select remote-linux",
-            &format!("platform connect connect://{address}"),
-            &format!(
-                "platform settings --working-dir {}",
-                device.path().display()
-            ),
-            &format!("target create {}", program.path.display()),
-            "run print 1",
-            &format!("process launch --environment STATUS={status} -- getenv STATUS"),
-        ];
+        let commands = through_platform(
+            address,
+            device.path(),
+            &[
+                &format!("target create {}", program.path.display()),
+                "run print 1",
+                &format!("process launch --environment STATUS={status} -- getenv STATUS"),
+            ],
+        );
         let expected = ["hello", &format!("exited with status = {status} ")];
         assert_contains(&transcript(lldb(&[], home.path(), &commands)), &expected);
     };
@@ -226,4 +223,26 @@ fn two_lldbs_run_programs_at_once() {
         scope.spawn(|| session(5));
         session(6);
     });
+}
+
+#[test]
+fn running_a_link_leaves_the_mode_of_its_target_alone() {
+    let (home, device, server) = (scratch(), scratch(), platform(&[]));
+    let (real, link) = (home.path().join("real"), home.path().join("link"));
+    Invocation::new("/bin/cp", &["/bin/true", real.to_str().unwrap()])
+        .spawn()
+        .output();
+    symlink(&real, link).unwrap();
+    let mode = || fs::metadata(&real).unwrap().mode();
+    let before = mode();
+    let commands = through_platform(
+        server.address,
+        device.path(),
+        &["target create link", "run"],
+    );
+    assert_contains(
+        &transcript(lldb(&[], home.path(), &commands)),
+        &["status = 0"],
+    );
+    assert_eq!(mode(), before);
 }
