@@ -58,6 +58,9 @@ pub fn run(server: &Server, form: Form) -> anyhow::Result<ExitCode> {
         if server.no_acks {
             session.stop_acknowledging();
         }
+        if matches!(endpoint, Endpoint::Serial(_)) {
+            session.end_with_program();
+        }
         if let Err(error) = session.run().await {
             tracing::info!("the connection was lost: {error}");
         }

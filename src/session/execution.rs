@@ -47,7 +47,7 @@ impl Session<'_> {
     pub(super) fn handle_execution(&mut self, request: Execution) -> Eventually {
         let reply = match request {
             Execution::Resume(_) | Execution::ResumeEach(_) if self.process_ids().is_empty() => {
-                self.last_exit.clone().ok_or_else(no_process)?
+                self.repeat_exit()?
             }
             Execution::Resume(verb) => return self.resume_selected(verb),
             Execution::ResumeEach(actions) => return self.resume_each(&actions),
@@ -63,7 +63,7 @@ impl Session<'_> {
             }
             Execution::StopReason => match self.pid() {
                 Ok(pid) => self.current_stop(pid)?,
-                Err(failure) => self.last_exit.clone().ok_or(failure)?,
+                Err(_) => self.repeat_exit()?,
             },
             Execution::NextStop => self.notifications.stops.next()?,
             Execution::NextOutput => self.notifications.output.next()?,

@@ -58,11 +58,12 @@ impl Session<'_> {
                     self.debugger.detach(pid, leave_stopped)?;
                     self.process_gone(pid);
                 }
+                self.note_parting();
             }
             Lifecycle::KillAll => {
                 let pids = self.process_ids();
                 if pids.is_empty() {
-                    return self.last_exit.clone().map(Some).ok_or_else(no_process);
+                    return self.repeat_exit().map(Some);
                 }
                 pids.iter().try_for_each(|&pid| self.debugger.kill(pid))?;
                 return Ok(self.stops_follow(pids.len()));
@@ -70,9 +71,22 @@ impl Session<'_> {
             Lifecycle::Kill(pid) => {
                 self.debugger.kill_and_wait(Pid::from_raw(pid))?;
                 self.process_gone(Pid::from_raw(pid));
+                self.note_parting();
             }
         }
         Ok(Some(Reply::ok()))
+    }
+
+    /// Call when the client is told of a process's state.
+    pub(super) fn note_parting(&mut self) {
+        self.has_parted = self.debugger.processes().next().is_none();
+    }
+
+    /// The answer to a request for a process, once the last one has ended.
+    pub(super) fn repeat_exit(&mut self) -> Outcome {
+        let exit = self.last_exit.clone().ok_or_else(no_process)?;
+        self.note_parting();
+        Ok(exit)
     }
 
     fn launch(&mut self, arguments: Vec<Vec<u8>>) -> Outcome<Pid> {

@@ -63,6 +63,10 @@ pub struct Session<'a> {
     stop_replies_owed: usize,
     /// The reply that told, or will tell, of the latest exit.
     last_exit: Option<Reply>,
+    /// The connection is of a kind that never closes.
+    ends_with_program: bool,
+    /// The client has been told that the last process is gone.
+    has_parted: bool,
 }
 
 impl<'a> Session<'a> {
@@ -86,7 +90,19 @@ impl<'a> Session<'a> {
             notifications: Notifications::default(),
             stop_replies_owed: 0,
             last_exit: None,
+            ends_with_program: false,
+            has_parted: false,
         }
+    }
+
+    /// For a connection on which the platform has already agreed to do without them.
+    pub fn stop_acknowledging(&mut self) {
+        self.link.stop_acknowledging();
+    }
+
+    /// For a serial line, where nothing else shows that the client is done.
+    pub fn end_with_program(&mut self) {
+        self.ends_with_program = true;
     }
 
     /// Serves the client until it disconnects.
@@ -96,6 +112,9 @@ impl<'a> Session<'a> {
         }
         loop {
             self.link.flush().await?;
+            if self.ends_with_program && self.has_parted {
+                return Ok(());
+            }
             let running = self.debugger.any_running();
             // Output waits in its terminal until the client is ready for it.
             let console = self

@@ -59,6 +59,7 @@ impl Session<'_> {
         } else if let Some(first) = stops.first().filter(|_| self.stop_replies_owed > 0) {
             self.link.send(first);
             self.stop_replies_owed -= 1;
+            self.note_parting();
         }
     }
 

@@ -10,7 +10,7 @@ mod client;
 use std::ffi::OsString;
 
 use self::{appointments::Appointments, arrival::Arrival, client::Client};
-use super::{Session, link::Link};
+use super::link::Link;
 use crate::{
     host::DebugServerCommand,
     transport::{Address, Visitor},
@@ -63,12 +63,5 @@ impl Platform {
             link.stop_acknowledging();
         }
         Client::new(self, link, peer).run().await
-    }
-}
-
-impl Session<'_> {
-    /// For a connection on which the platform has already agreed to do without them.
-    pub fn stop_acknowledging(&mut self) {
-        self.link.stop_acknowledging();
     }
 }

@@ -156,11 +156,11 @@ fn over_an_abstract_socket() {
 }
 
 #[test]
-fn over_a_serial_line() {
+fn over_a_serial_line_until_the_program_ends() {
     let line = openpty(None, None).unwrap();
     let device = ttyname(&line.slave).unwrap();
     let address = format!("serial://{}?baud=9600&stop-bits=2", device.display());
-    let _server = serve(&["gdbserver", &address]);
+    let mut server = serve(&["gdbserver", &address]);
     let settings = || termios::tcgetattr(&line.slave).unwrap();
     wait_until("the line is raw", || {
         !settings().local_flags.contains(LocalFlags::ECHO)
@@ -172,6 +172,7 @@ fn over_a_serial_line() {
     let text = "qEcho:\r\n\x03\x11\x13\x7f";
     assert_eq!(client.request(text), text);
     assert_eq!(client.resume(), Stop::Exited(3));
+    server.output();
     assert!(settings().control_flags.contains(ControlFlags::CSTOPB));
     assert_eq!(baud_of(&line.slave), 9600);
 }

@@ -1,5 +1,6 @@
 //! However the session ends, an attached program runs on and a launched one is not left behind.
 
+use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -131,6 +132,23 @@ fn a_launched_program_is_not_left_behind() {
         });
         wait_for_end(pid);
     }
+}
+
+#[test]
+fn the_kernel_is_told_to_give_up_on_a_vanished_client_within_a_minute() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut client = Client::connect(listener.local_addr().unwrap());
+    let (connection, _) = listener.accept().unwrap();
+    let command = tracestub(&[&format!("fd://{SPARE}")]);
+    let _server = Process::spawn(&mut hand_over(
+        command,
+        connection.try_clone().unwrap(),
+        SPARE,
+    ));
+    client.handshake();
+    let socket = SockRef::from(&connection);
+    assert!(socket.keepalive().unwrap() && socket.tcp_keepalive_time().unwrap().as_secs() < 60);
+    assert_eq!(socket.tcp_user_timeout().unwrap().unwrap().as_secs(), 60);
 }
 
 #[test]
