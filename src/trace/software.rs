@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::{
     Options, Settings,
-    flow::{Clock, History, Lane, Paths, Record, Replay, Ring, merge_into_lane},
+    flow::{Clock, History, Lane, Paths, Record, Replay, Ring, merge_into_lane, rseq},
     step::SteppedPaths,
     translate::{Mode, Translator},
 };
@@ -45,9 +45,21 @@ enum Means {
     Stepping(Option<String>),
 }
 
+/// Recording ends for good when the program is about to do what no engine can follow.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Course {
+    Recording,
+    /// The client has yet to hear of it.
+    Ending,
+    /// The stop that tells the client is under way.
+    Told,
+    Ended,
+}
+
 pub struct Recorder {
     settings: Settings,
     means: Means,
+    course: Course,
     paths: Paths,
     stepped: SteppedPaths,
     threads: BTreeMap<Tid, Recorded>,
@@ -73,6 +85,7 @@ impl Recorder {
                 true => Means::Stepping(None),
                 false => Means::Undecided,
             },
+            course: Course::Recording,
             paths: Paths::default(),
             stepped: SteppedPaths::default(),
             threads: BTreeMap::new(),
@@ -89,6 +102,11 @@ impl Recorder {
             Means::Translator(translator) => translator.forbidden(),
             Means::Stepping(reason) => reason.as_deref(),
         }
+    }
+
+    /// Why nothing more is recorded.
+    pub fn end_reason(&self) -> Option<String> {
+        (self.course != Course::Recording).then(|| format!("Tracing has ended: {}", rseq::REASON))
     }
 
     /// CLOCK_MONOTONIC, in nanoseconds, at time 0 of the traces.
@@ -194,6 +212,7 @@ impl Recorder {
                 .is_some_and(|it| it.options.is_some())
         };
         match &self.means {
+            _ if self.course == Course::Ended => false,
             Means::Stepping(_) => is_traced(),
             Means::Translator(translator) => translator.forbidden().is_none() || is_traced(),
             Means::Undecided => true,
@@ -201,6 +220,11 @@ impl Recorder {
     }
 
     pub fn resume(&mut self, target: &mut Target, tid: Tid, motion: Motion) -> Result<Pace> {
+        if let Some(reason) = self.end_reason() {
+            // The error stops every thread, and none runs again before the client has heard.
+            self.course = Course::Told;
+            return Err(Error::Refused(reason));
+        }
         if matches!(self.means, Means::Undecided) {
             self.prepare(target);
         }
@@ -265,6 +289,10 @@ impl Recorder {
         if let Means::Translator(translator) = &mut self.means {
             translator.observe(target, &self.paths, step);
         }
+        let instruction = step.code.decode(x86_64::Abi::X86_64, step.before.rip);
+        if self.course == Course::Recording && rseq::is_announced_by(target, &instruction) {
+            self.course = Course::Ending;
+        }
         let Some(thread) = self.threads.get_mut(&tid) else {
             return;
         };
@@ -273,7 +301,13 @@ impl Recorder {
         if timed && is_syscall {
             history.push(Record::Time(thread.resumed_at));
         }
-        self.stepped.record(&mut self.paths, history, step, next_pc);
+        self.stepped.record(
+            &mut self.paths,
+            history,
+            &instruction,
+            step.code.bytes(),
+            next_pc,
+        );
         if timed && (is_syscall || history.head() % STEPS_PER_STAMP == 0) {
             history.stamp();
         }
@@ -284,7 +318,13 @@ impl Recorder {
             (Change::Halted, _) => {
                 for thread in self.threads.values_mut() {
                     let timed = thread.is_timed();
+                    if self.course == Course::Told {
+                        thread.history.push(Record::Gap);
+                    }
                     thread.history.pause(timed);
+                }
+                if self.course == Course::Told {
+                    self.course = Course::Ended;
                 }
             }
             (Change::Written(range), Means::Translator(translator)) => {

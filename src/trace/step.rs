@@ -1,24 +1,30 @@
 //! Recording of instructions that run one at a time. The `step` engine records everything so;
 //! the translator, whatever it cannot translate.
 
+use iced_x86::Instruction;
 use rustc_hash::FxHashMap;
 
 use super::flow::{Branch, BranchKind, History, Path, PathId, Paths, Record, fingerprint};
-use crate::process::{Executed, x86_64::Abi};
 
 /// The path of each instruction that has been stepped, by its address.
 #[derive(Default)]
 pub struct SteppedPaths(FxHashMap<u64, PathId>);
 
 impl SteppedPaths {
-    pub fn record(&mut self, paths: &mut Paths, history: &mut History, step: &Executed, pc: u64) {
-        let start = step.before.rip;
-        let instruction = step.code.decode(Abi::X86_64, start);
+    pub fn record(
+        &mut self,
+        paths: &mut Paths,
+        history: &mut History,
+        instruction: &Instruction,
+        code: &[u8],
+        pc: u64,
+    ) {
+        let start = instruction.ip();
         if instruction.is_invalid() {
             // The kernel emulated it, as with the vsyscall page.
             return history.push(Record::Gap);
         }
-        let fingerprint = fingerprint([&step.code.bytes()[..instruction.len()]]);
+        let fingerprint = fingerprint([&code[..instruction.len()]]);
         let is_same = |id: &PathId| {
             paths
                 .get(*id)
@@ -26,7 +32,7 @@ impl SteppedPaths {
         };
         let id = self.0.get(&start).copied().filter(is_same);
         let id = id.unwrap_or_else(|| {
-            let branch = Branch::of(&instruction);
+            let branch = Branch::of(instruction);
             let jump = branch.filter(|it| matches!(it.kind, BranchKind::Jump | BranchKind::Call));
             let path = Path {
                 start,

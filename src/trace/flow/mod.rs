@@ -9,6 +9,7 @@ mod lanes;
 mod mapping;
 mod path;
 mod replay;
+pub mod rseq;
 mod source;
 
 pub use clock::Clock;

@@ -26,7 +26,8 @@ const MOST_THREADS: usize = (HEADER_SIZE - header::PENDING) * 8;
 /// Code lies below 2 GiB, where absolute addresses fit in an instruction. Both hints are far from
 /// where the kernel puts the program's own mappings, which so keep their usual addresses.
 const CODE_END_HINT: u64 = 0x7f00_0000;
-const DATA_HINT: u64 = 0x6800_0000_0000;
+/// Its low half is unlike common file offsets, which the runtime routine would take for it.
+const DATA_HINT: u64 = 0x6800_8000_0000;
 
 pub struct Arena {
     file: File,
@@ -36,7 +37,7 @@ pub struct Arena {
     pub header: Arc<Mapping>,
     header_address: u64,
     /// The program's mappings. The last one ends where the file does.
-    mapped: Vec<Range<u64>>,
+    pub mapped: Vec<Range<u64>>,
     file_size: u64,
     ring_capacity: usize,
     area_count: usize,

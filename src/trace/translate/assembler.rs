@@ -234,6 +234,11 @@ impl Assembler {
         self.raw(&[0x4c, 0x8b, 0x14, 0x24]);
     }
 
+    /// `mov [rcx], r10`
+    pub fn store_r10_at_rcx(&mut self) {
+        self.raw(&[0x4c, 0x89, 0x11]);
+    }
+
     pub fn syscall(&mut self) {
         self.raw(&[0x0f, 0x05]);
     }

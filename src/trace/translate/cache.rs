@@ -118,6 +118,7 @@ impl Cache {
         (self.regions).retain(|_, known| !overlap(&known.range, &region.range));
         // A look just past a neighbour's end may have found these pages unreadable.
         self.plan.source.forget(&region.range);
+        self.links.occupy(&region.range);
         self.regions.insert(region.range.end, region);
     }
 
@@ -199,6 +200,17 @@ impl Cache {
         above
             .next()
             .is_some_and(|(_, it)| overlap(&it.range, range))
+    }
+
+    /// The code around `address` may from now on change unseen, like code in a shared mapping.
+    pub fn distrust(&mut self, paths: &Paths, address: u64) {
+        if let Some(region) = self.known_region(address).filter(|it| !it.shared).cloned() {
+            self.invalidate(paths, &region.range);
+            self.learn(Region {
+                shared: true,
+                ..region
+            });
+        }
     }
 
     /// The mappings in `range` have changed.

@@ -220,7 +220,11 @@ impl Emitter<'_> {
         }
         self.code.constant(R10, sum.wrapping_neg());
         self.code.add_r10_to_rcx();
-        self.ask_unless_rcx_is_zero(key);
+        let unchanged = self.code.skip_if_rcx_is_zero();
+        self.code.load(RCX, Slot::Rcx);
+        self.code.jump(self.links.stub(key));
+        self.code.land(unchanged);
+        self.code.load(RCX, Slot::Rcx);
     }
 
     fn spill_rcx(&mut self, state: &mut Recipe) {
@@ -230,12 +234,16 @@ impl Emitter<'_> {
         self.code.mark(*state);
     }
 
-    /// Also puts rcx back.
-    fn ask_unless_rcx_is_zero(&mut self, key: Key) {
-        let zero = self.code.skip_if_rcx_is_zero();
+    fn screen_syscall(&mut self, key: Key, state: &mut Recipe) {
+        self.binder.vacate(self.code, state, R10);
+        self.spill_rcx(state);
+        self.code.low_word_to_rcx(Gpr(0));
+        self.code.look_up_byte(self.links.syscall_table());
+        let unwatched = self.code.skip_if_rcx_is_zero();
         self.code.load(RCX, Slot::Rcx);
-        self.code.jump(self.links.stub(key));
-        self.code.land(zero);
+        self.links.screen(self.code, key);
+        self.code.land(unwatched);
+        self.code.mark(*state);
         self.code.load(RCX, Slot::Rcx);
     }
 
@@ -247,10 +255,7 @@ impl Emitter<'_> {
         };
         self.binder.restore_cursor(self.code, &mut path.state);
         if key.entry == Entry::Syscall {
-            self.spill_rcx(&mut path.state);
-            self.code.low_word_to_rcx(Gpr(0));
-            self.code.look_up_byte(self.links.syscall_table());
-            self.ask_unless_rcx_is_zero(key);
+            self.screen_syscall(key, &mut path.state);
         }
         self.code.mark(path.state);
         self.exit(key, None);

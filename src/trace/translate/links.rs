@@ -5,7 +5,10 @@
 //! chain of fragments that each check whether they are the one. Changing a link is one atomic
 //! store, so threads keep running meanwhile.
 
-use std::sync::{Arc, atomic::Ordering::Release};
+use std::{
+    ops::Range,
+    sync::{Arc, atomic::Ordering::Release},
+};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -14,14 +17,18 @@ use super::{
     Entry, Key,
     assembler::{Assembler, R10, R11, RCX, displacement},
     recipe::{Content, Displaced, Pc, Recipe},
-    runtime::{self, ONLY_STAMP, Slot},
+    runtime::{self, GRAIN_BITS, ONLY_STAMP, SCREEN_FIRST, Slot},
     syscalls,
 };
 use crate::trace::flow::{Mapping, Passed};
 
-const TABLE_ENTRIES: usize = 1 << 16;
-/// Both tables are indexed by 16 bits.
-pub const TABLES_SIZE: usize = 8 * TABLE_ENTRIES + TABLE_ENTRIES;
+/// Each table is indexed by 16 bits.
+pub const TABLE_ENTRIES: usize = 1 << 16;
+/// The jump table comes first.
+const SYSCALL_TABLE: usize = 8 * TABLE_ENTRIES;
+/// Non-zero for addresses that hold translated code or the translator's memory, and their aliases.
+const OCCUPIED_TABLE: usize = SYSCALL_TABLE + TABLE_ENTRIES;
+pub const TABLES_SIZE: usize = OCCUPIED_TABLE + TABLE_ENTRIES;
 
 /// Where a fragment is entered.
 #[derive(Clone, Copy, Debug)]
@@ -64,10 +71,12 @@ pub struct Links {
     chains: FxHashMap<u16, SmallVec<[(u32, u32); 2]>>,
     ask: [u32; 3],
     stamp: [u32; 3],
+    screen: [u32; 3],
     /// Where every chain ends.
     pub miss: u32,
     /// Just after a `syscall` instruction; for a thread that was stopped in a system call.
     pub after_syscall: u32,
+    pub after_sigreturn: u32,
 }
 
 impl Links {
@@ -81,19 +90,20 @@ impl Links {
             chains: FxHashMap::default(),
             ask: [0; 3],
             stamp: [0; 3],
+            screen: [0; 3],
             miss: 0,
             after_syscall: 0,
+            after_sigreturn: 0,
         };
         links.emit_routines();
+        links.emit_after_sigreturn();
         links.publish(None);
         let page = u64::from(links.miss).to_le_bytes().repeat(512);
         for offset in (0..8 * TABLE_ENTRIES).step_by(page.len()) {
             links.memory.write(offset, &page);
         }
-        for number in syscalls::WATCHED {
-            links
-                .memory
-                .write(8 * TABLE_ENTRIES + number as usize, &[1]);
+        for (number, screen) in syscalls::WATCHED {
+            (links.memory).write(SYSCALL_TABLE + number as usize, &[screen as u8]);
         }
         links
     }
@@ -106,7 +116,7 @@ impl Links {
         state.passed = None;
         code.mark(state);
         code.raw(&routine.code[..routine.registers_saved]);
-        (state.pc, state.r11) = (Pc::InSlot(0), Content::Scratch);
+        (state.pc, state.r11) = (Pc::InSlot(Slot::Pc, 0), Content::Scratch);
         state.displaced = Displaced::Registers;
         code.mark(state);
         code.raw(&routine.code[routine.registers_saved..routine.flags_saved]);
@@ -115,7 +125,11 @@ impl Links {
         code.raw(&routine.code[routine.flags_saved..]);
 
         for entry in Entry::ALL {
-            for (thunks, flag) in [(&mut self.ask, 0), (&mut self.stamp, ONLY_STAMP)] {
+            for (thunks, flag) in [
+                (&mut self.ask, 0),
+                (&mut self.stamp, ONLY_STAMP),
+                (&mut self.screen, SCREEN_FIRST),
+            ] {
                 thunks[entry as usize] = code.here();
                 code.mark(Recipe::between_fragments(Pc::InR10, entry.arrival()));
                 code.store_constant(Slot::Question, entry as u32 | flag);
@@ -131,16 +145,39 @@ impl Links {
         code.jump(self.ask[Entry::Indirect as usize]);
 
         // The kernel restarts a call by moving the pc back onto this instruction.
-        let mut state = Recipe::between_fragments(Pc::InSlot(-2), Passed::ALL);
+        let mut state = Recipe::between_fragments(Pc::InSlot(Slot::Pc, -2), Passed::ALL);
         state.r11 = Content::ProgramR11;
         code.mark(state);
         code.syscall();
         self.after_syscall = code.here();
-        state.pc = Pc::InSlot(0);
+        state.pc = Pc::InSlot(Slot::Pc, 0);
         Self::return_from_kernel(code, state);
         code.load(RCX, Slot::Pc);
         code.copy(R10, RCX);
         code.jump(self.ask[Entry::Direct as usize]);
+    }
+
+    /// Every register is the program's. Puts the pc back into the frame, and goes there.
+    fn emit_after_sigreturn(&mut self) {
+        let code = &mut self.cold;
+        self.after_sigreturn = code.here();
+        let mut state = Recipe::between_fragments(Pc::InSlot(Slot::FramePc, 0), Passed::ALL);
+        (state.r10, state.r11) = (Content::ProgramR10, Content::ProgramR11);
+        code.mark(state);
+        code.store(Slot::R10, R10);
+        code.store(Slot::R11, R11);
+        code.store(Slot::Rcx, RCX);
+        (state.r10, state.r11) = (Content::Scratch, Content::Scratch);
+        state.displaced = Displaced::RcxInSlot;
+        code.mark(state);
+        code.load(R10, Slot::FramePc);
+        code.load(RCX, Slot::EditedFrame);
+        code.store_r10_at_rcx();
+        code.constant(RCX, 0);
+        code.store(Slot::EditedFrame, RCX);
+        code.load(R11, Slot::Cursor);
+        code.low_word_to_rcx(R10);
+        code.jump_through(self.base);
     }
 
     /// Takes r11 back after a `syscall`. The caller is left to put the pc into rcx.
@@ -158,9 +195,17 @@ impl Links {
         self.base
     }
 
-    /// Non-zero for the number of each system call that the server must see first.
+    /// Non-zero for the number of each system call that must be screened.
     pub fn syscall_table(&self) -> u32 {
-        self.base + 8 * TABLE_ENTRIES as u32
+        self.base + SYSCALL_TABLE as u32
+    }
+
+    /// From now on the server sees system calls that concern `range`. A flush does not undo this.
+    pub fn occupy(&self, range: &Range<u64>) {
+        let grains = range.start >> GRAIN_BITS..=range.end >> GRAIN_BITS;
+        for grain in grains.take(TABLE_ENTRIES) {
+            (self.memory).write(OCCUPIED_TABLE + usize::from(grain as u16), &[1]);
+        }
     }
 
     /// Stores new code in the cache. Nothing may lead to it before this.
@@ -182,11 +227,20 @@ impl Links {
 
     /// Writes code that notes the time of an arrival at `key`, and then goes on after itself.
     pub fn stamp(&self, code: &mut Assembler, key: Key) {
+        Self::detour(code, key, &self.stamp);
+    }
+
+    /// Writes code that goes on after itself if the system call at `key` is harmless.
+    pub fn screen(&self, code: &mut Assembler, key: Key) {
+        Self::detour(code, key, &self.screen);
+    }
+
+    fn detour(code: &mut Assembler, key: Key, thunks: &[u32; 3]) {
         code.mark(key.recipe());
         code.store_constant(Slot::Answer, 0);
         let constant_end = code.here();
         code.constant(R10, key.pc);
-        code.jump(self.stamp[key.entry as usize]);
+        code.jump(thunks[key.entry as usize]);
         code.amend((code.here() - constant_end) as usize + 4, code.here());
     }
 

@@ -23,6 +23,9 @@ pub use translator::{Translator, obstacle};
 use self::recipe::{Pc, Recipe};
 use super::flow::Passed;
 
+/// With the trap flag or the alignment check on, the instructions that we insert would trap too.
+const UNTRANSLATABLE_FLAGS: u64 = 1 << 8 | 1 << 18;
+
 /// What all code in the cache is built for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mode {

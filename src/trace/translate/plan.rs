@@ -10,7 +10,7 @@ use iced_x86::{
 use super::{Entry, Key, operands::Needs};
 use crate::{
     process::{Region, Target},
-    trace::flow::Source,
+    trace::flow::{Source, rseq},
 };
 
 pub const MOST_INSTRUCTIONS: usize = 48;
@@ -92,7 +92,10 @@ impl Plan {
                 return Ok(pc);
             }
             let needs = Needs::of(&instruction);
-            if !is_translatable(&instruction) || !needs.can_be_met(&instruction) {
+            if !is_translatable(&instruction)
+                || !needs.can_be_met(&instruction)
+                || rseq::is_announced_by(target, &instruction)
+            {
                 return Err(Ending::Goto(pc));
             }
             let is_syscall = instruction.code() == Code::Syscall;
@@ -174,7 +177,9 @@ fn is_translatable(instruction: &Instruction) -> bool {
             instruction.mnemonic(),
             Mnemonic::Rdgsbase | Mnemonic::Wrgsbase | Mnemonic::Lgs
         );
-    flow_is_known && !touches_gs
+    // It may set one of `UNTRANSLATABLE_FLAGS`.
+    let loads_flags = matches!(instruction.code(), Code::Popfq | Code::Popfw);
+    flow_is_known && !touches_gs && !loads_flags
 }
 
 /// Whether it stores to anything but the stack.

@@ -13,8 +13,8 @@ pub enum Pc {
     /// This at the mark, and moving along with the instructions copied from there on.
     Copied(u64),
     InR10,
-    /// In its slot, plus this much.
-    InSlot(i8),
+    /// In that slot, plus this much.
+    InSlot(Slot, i8),
 }
 
 /// What one of the two registers that we borrow holds.
@@ -92,7 +92,7 @@ impl Mark {
             Pc::Fixed(pc) => pc,
             Pc::Copied(pc) => pc + (actual.rip - u64::from(self.address)),
             Pc::InR10 => actual.r10,
-            Pc::InSlot(offset) => area.get(Slot::Pc).wrapping_add_signed(offset.into()),
+            Pc::InSlot(slot, offset) => area.get(slot).wrapping_add_signed(offset.into()),
         };
         match recipe.displaced {
             Displaced::Nothing => {}

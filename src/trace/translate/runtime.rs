@@ -1,10 +1,12 @@
-//! The one routine that translated code calls: to ask the server something, or to note the time.
+//! The one routine that translated code calls: to screen a system call, to ask the server
+//! something, or to note the time.
 //!
 //! It must not raise a signal (the kernel would reset the handler of a program that blocks it)
 //! and must not use the stack. So a thread posts its question in shared memory and waits there.
 
 use std::{arch::global_asm, slice};
 
+use super::{links::TABLE_ENTRIES, syscalls::Screen};
 use crate::trace::flow::{PAYLOAD_TAG, TIME_HEAD};
 
 /// A thread's variables, as offsets from its GS base. Its ring begins at that base.
@@ -25,7 +27,7 @@ pub enum Slot {
     Flags = -72,
     /// The program's address that the thread wants to go to.
     Pc = -80,
-    /// How it got there: an `Entry`, and perhaps [`ONLY_STAMP`].
+    /// How it got there: an `Entry`, and perhaps [`ONLY_STAMP`] or [`SCREEN_FIRST`].
     Question = -88,
     /// A futex: 0 or [`ASLEEP`] while the question is open, then where to go on.
     Answer = -96,
@@ -40,9 +42,17 @@ pub enum Slot {
     /// What one word adds to the cursor, as a shift count.
     CursorShift = -144,
     Timed = -152,
+    /// Where in the cache `rt_sigreturn` is made to return.
+    Landing = -160,
+    /// While a signal frame holds that address, the place of its pc; otherwise 0.
+    EditedFrame = -168,
+    /// The pc that belongs there.
+    FramePc = -176,
 }
 
 pub const ONLY_STAMP: u32 = 0x80;
+/// The question is about a system call that may turn out harmless.
+pub const SCREEN_FIRST: u32 = 0x40;
 pub const ASLEEP: u32 = 1;
 
 /// Offsets in the page that all threads share with the server.
@@ -60,6 +70,13 @@ pub mod header {
 const FUTEX_OWNER_DIED: u32 = 0x4000_0000;
 const ARCH_SET_GS: u32 = 0x1001;
 const RED_ZONE: u32 = 128;
+/// Each entry of the table of occupied addresses stands for this many low bits.
+pub const GRAIN_BITS: u32 = 16;
+
+/// The offset of a general register in the `ucontext_t` that `rt_sigreturn` finds at rsp.
+const fn in_frame(register: libc::c_int) -> usize {
+    std::mem::offset_of!(libc::ucontext_t, uc_mcontext) + 8 * register as usize
+}
 
 global_asm!(
     ".pushsection .rodata.tracestub_runtime, \"a\"",
@@ -82,6 +99,62 @@ global_asm!(
     "seto al",
     "mov gs:[{flags}], rax",
     "4:",
+    "test byte ptr gs:[{question}], {screen_first}",
+    "jz 35f",
+    // The table of system calls and that of occupied addresses lie just before this routine.
+    "lea rcx, [rip + 2b - {table_entries}]",
+    "movzx eax, word ptr gs:[{rax}]",
+    "mov al, [rcx + rax - {table_entries}]",
+    "cmp al, {signal_return}",
+    "je 34f",
+    "cmp al, {range}",
+    "je 32f",
+    "cmp al, {fixed_range}",
+    "je 31f",
+    "mov rdi, rsi",
+    "mov esi, 1",
+    "cmp al, {second_is_offset}",
+    "je 32f",
+    "mov rdi, gs:[{r10}]",
+    "cmp al, {fourth_is_offset}",
+    "je 32f",
+    "jmp 35f",
+    "31:",
+    "test byte ptr gs:[{r10}], {map_fixed}",
+    "jz 23f",
+    // Go on if all of the rsi bytes at rdi are unoccupied.
+    "32:",
+    "add rsi, rdi",
+    "shr rdi, {grain_bits}",
+    "shr rsi, {grain_bits}",
+    "sub rsi, rdi",
+    "cmp rsi, {table_entries}",
+    "jae 35f",
+    "33:",
+    "movzx eax, di",
+    "cmp byte ptr [rcx + rax], 0",
+    "jne 35f",
+    "inc edi",
+    "dec esi",
+    "jns 33b",
+    "jmp 23f",
+    // Point the signal frame at the cache, unless it leads to code that cannot run there.
+    "34:",
+    "cmp dword ptr gs:[{rax}], {sys_rt_sigreturn}",
+    "jne 35f",
+    "mov eax, cs",
+    "cmp ax, [rsp + {frame_cs}]",
+    "jne 35f",
+    "test dword ptr [rsp + {frame_flags}], {untranslatable_flags}",
+    "jnz 35f",
+    "lea rdi, [rsp + {frame_rip}]",
+    "mov rax, [rdi]",
+    "mov gs:[{frame_pc}], rax",
+    "mov gs:[{edited_frame}], rdi",
+    "mov rax, gs:[{landing}]",
+    "mov [rdi], rax",
+    "jmp 23f",
+    "35:",
     "cmp byte ptr gs:[{timed}], 0",
     "je 20f",
     // Append a time record. Storing the cursor commits it.
@@ -176,6 +249,12 @@ global_asm!(
     // The server is dead: return to the program's own code for good. Like a signal frame, this
     // uses the stack below the red zone, because the slots go with the GS base.
     "24:",
+    "mov rdi, gs:[{edited_frame}]",
+    "test rdi, rdi",
+    "jz 27f",
+    "mov rax, gs:[{frame_pc}]",
+    "mov [rdi], rax",
+    "27:",
     "lea rsp, [rsp - {red_zone}]",
     ".irp slot, {pc}, {r11}, {r10}, {rdi}, {rsi}, {rdx}, {rcx}, {rax}, {flags}",
     "push qword ptr gs:[\\slot]",
@@ -215,6 +294,23 @@ global_asm!(
     spins = const Slot::Spins as i32,
     shift = const Slot::CursorShift as i32,
     timed = const Slot::Timed as i32,
+    landing = const Slot::Landing as i32,
+    edited_frame = const Slot::EditedFrame as i32,
+    frame_pc = const Slot::FramePc as i32,
+    frame_rip = const in_frame(libc::REG_RIP),
+    frame_flags = const in_frame(libc::REG_EFL),
+    frame_cs = const in_frame(libc::REG_CSGSFS),
+    untranslatable_flags = const super::UNTRANSLATABLE_FLAGS,
+    screen_first = const SCREEN_FIRST,
+    table_entries = const TABLE_ENTRIES,
+    grain_bits = const GRAIN_BITS,
+    range = const Screen::Range as u8,
+    fixed_range = const Screen::FixedRange as u8,
+    second_is_offset = const Screen::SecondIsOffset as u8,
+    fourth_is_offset = const Screen::FourthIsOffset as u8,
+    signal_return = const Screen::SignalReturn as u8,
+    map_fixed = const libc::MAP_FIXED,
+    sys_rt_sigreturn = const libc::SYS_rt_sigreturn,
     bell = const header::BELL,
     armed = const header::ARMED,
     owner = const header::OWNER,

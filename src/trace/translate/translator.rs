@@ -1,11 +1,12 @@
 //! Moves threads into and out of the cache, and answers their questions.
 
-use std::{ops::Range, sync::atomic::Ordering::SeqCst};
+use std::{fs, io::IoSlice, ops::Range, sync::atomic::Ordering::SeqCst};
 
+use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Entry, Key, Mode,
+    Entry, Key, Mode, UNTRANSLATABLE_FLAGS,
     arena::{Area, Arena},
     cache::{Cache, Missing},
     doorbell::{self, Doorbell},
@@ -50,6 +51,8 @@ pub struct Translator {
     forbidden: Option<String>,
     /// Whether the program may have put something of its own where our mappings were.
     displaced: bool,
+    /// How many of the arena's mappings the runtime routine knows of.
+    occupied_mappings: usize,
     _doorbell: Doorbell,
 }
 
@@ -95,6 +98,7 @@ impl Translator {
             awaits_stop: false,
             forbidden: None,
             displaced: false,
+            occupied_mappings: 0,
             _doorbell: doorbell,
         })
     }
@@ -143,6 +147,11 @@ impl Translator {
 
     fn admit(&mut self, target: &mut Target, tid: Tid, history: &mut History) -> Result<()> {
         let (area, ring) = self.arena.take_area(target)?;
+        for range in &self.arena.mapped[self.occupied_mappings..] {
+            self.cache.links.occupy(range);
+        }
+        self.occupied_mappings = self.arena.mapped.len();
+        area.set(Slot::Landing, self.cache.links.after_sigreturn.into());
         history.move_to(ring);
         area.set(Slot::CursorShift, self.mode.cursor_shift().into());
         area.set(Slot::Timed, self.mode.timed.into());
@@ -187,7 +196,7 @@ impl Translator {
         let address = if self.forbidden.is_some()
             || self.flushing
             || step_at == Some(pc)
-            || x86_64::steps_itself(&registers)
+            || registers.eflags & UNTRANSLATABLE_FLAGS != 0
             || !x86_64::runs_64_bit_code(&registers)
         {
             None
@@ -196,7 +205,9 @@ impl Translator {
             let is_native = before
                 .bytes()
                 .starts_with(&Abi::X86_64.syscall_instruction());
-            is_native.then_some(self.cache.links.after_syscall)
+            // A signal makes the kernel restart even `clone`, which must not run in the cache.
+            (is_native && !syscalls::is_watched(registers.orig_rax))
+                .then_some(self.cache.links.after_syscall)
         } else {
             self.find(target, paths, Key::new(pc, Entry::Direct))
         };
@@ -248,6 +259,7 @@ impl Translator {
             Error::Refused(format!("translated code went astray, to {:#x}", actual.rip))
         })?;
         let mut state = mark.recover(&actual, &guest.area);
+        restore_signal_frame(tid, &guest.area);
         // Only the low bits of the head fit into the cursor.
         let shift = self.mode.cursor_shift();
         let written = state.cursor.wrapping_sub(history.head() << shift) >> shift;
@@ -315,7 +327,8 @@ impl Translator {
         let arguments = [Slot::Rdi, Slot::Rsi, Slot::Rdx, Slot::R10].map(|slot| area.get(slot));
         let call = Syscall::new(area.get(Slot::Rax) as _, &arguments);
 
-        let in_place = key.entry == Entry::Syscall && self.must_step(&call);
+        let is_screened = area.get(Slot::EditedFrame) != 0;
+        let in_place = key.entry == Entry::Syscall && !is_screened && self.must_step(target, &call);
         let address = (!in_place).then(|| self.find(target, paths, key)).flatten();
         let Some(guest) = self.guests.get_mut(&tid) else {
             return;
@@ -333,14 +346,21 @@ impl Translator {
         }
     }
 
-    fn must_step(&self, call: &Syscall) -> bool {
+    fn must_step(&self, target: &Target, call: &Syscall) -> bool {
         match syscalls::effect(call) {
             Effect::None => false,
             Effect::Remaps([range, Range { start: 0, end: 0 }]) => {
                 self.cache.depends_on(&range) || self.arena.overlaps(&range)
             }
+            Effect::WritesAt { descriptor, offset } => self.writes_code(target, descriptor, offset),
             _ => true,
         }
+    }
+
+    fn writes_code(&self, target: &Target, descriptor: u32, offset: u64) -> bool {
+        let file = || fs::read_link(target.proc_path(&format!("fd/{descriptor}")));
+        self.cache.depends_on(&(offset..offset.saturating_add(1)))
+            && file().is_ok_and(|file| file.starts_with("/proc") && file.ends_with("mem"))
     }
 
     /// Call both before and after an instruction is stepped in place. Before, so that no thread
@@ -361,7 +381,12 @@ impl Translator {
             }
             Effect::RemapsSegment(start) => self.cache.remap(paths, &(start..u64::MAX)),
             Effect::ForbidsTranslation(reason) => self.forbid(target, reason.into()),
-            Effect::None | Effect::UsesRegisters => {}
+            Effect::WritesAt { descriptor, offset }
+                if self.writes_code(target, descriptor, offset) =>
+            {
+                self.cache.distrust(paths, offset);
+            }
+            Effect::None | Effect::WritesAt { .. } | Effect::UsesRegisters => {}
         }
     }
 
@@ -371,6 +396,21 @@ impl Translator {
 
     pub fn mapping_changed(&mut self, paths: &Paths, range: &Range<u64>) {
         self.cache.remap(paths, range);
+    }
+}
+
+/// Takes the cache's address out of a frame that the thread was returning through.
+fn restore_signal_frame(tid: Tid, area: &Area) {
+    let base = area.get(Slot::EditedFrame) as usize;
+    if base != 0 {
+        area.set(Slot::EditedFrame, 0);
+        let pc = area.get(Slot::FramePc).to_le_bytes();
+        let place = RemoteIoVec {
+            base,
+            len: pc.len(),
+        };
+        // A frame that cannot be written was not edited either.
+        let _ = process_vm_writev(Pid::from_raw(tid.0), &[IoSlice::new(&pc)], &[place]);
     }
 }
 

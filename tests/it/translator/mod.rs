@@ -1,1 +1,47 @@
 //! Neither the program nor the debugger can tell that it is translated.
+
+mod changing_code;
+mod lifetime;
+mod lockstep;
+mod runtimes;
+mod unusual_programs;
+
+use crate::support::{Client, Engine, Invocation, Server, Stop};
+
+/// A program at its first instruction, traced, whose signals and children are left to it.
+fn translated(options: &[&str], program: &Invocation) -> (Server, Client) {
+    let engine = ["--trace-engine", Engine::Translate.name(), ":0", "--"];
+    let server = Server::launch_with(&[options, &engine].concat(), program);
+    let mut client = server.connect();
+    let signals = (1..=64).filter(|number| ![libc::SIGTRAP, libc::SIGSTOP].contains(number));
+    let signals: Vec<_> = signals.map(|number| format!("{number:02x}")).collect();
+    client.expect_ok(&format!("QPassSignals:{}", signals.join(";")));
+    client.trace_process(1 << 16);
+    (server, client)
+}
+
+/// Runs past each exec to the next other stop.
+fn resume_past_exec(client: &mut Client) -> Stop {
+    let mut stops = std::iter::repeat_with(|| client.resume());
+    stops.find(|stop| !stop.has_reason("exec")).unwrap()
+}
+
+fn engine_description(client: &mut Client) -> String {
+    client.request("jLLDBTraceSupported")
+}
+
+#[allow(clippy::duplicate_mod, dead_code)]
+#[path = "../support/libipt.rs"]
+mod libipt;
+impl Client {
+    /// A thread's history, which must have no error, and the number of gaps in it.
+    pub fn history_and_gaps(&mut self, tid: u64) -> (Vec<u64>, usize) {
+        let trace = self.fetch_trace(tid);
+        let decoded = libipt::decode(&trace, &mut |page, length| {
+            self.read_memory(page, length).ok()
+        });
+        let only_gaps = decoded.problems.iter().all(|it| it.starts_with("a gap"));
+        assert!(only_gaps, "libipt reports {:#?}", decoded.problems);
+        (decoded.addresses, decoded.problems.len())
+    }
+}
