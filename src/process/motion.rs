@@ -81,15 +81,7 @@ impl Process {
             return thread.restart(Restart::ToSyscall, None);
         }
         let pace = match &mut self.engine {
-            Some(engine) if followed => {
-                // A child starts with its parent's registers, which must be the program's own.
-                let registers = self.target.thread(tid)?.registers()?;
-                let motion = match x86_64::will_restart_clone(self.target.abi, &registers) {
-                    true => Motion::Step,
-                    false => motion,
-                };
-                engine.resume(&mut self.target, tid, motion)?
-            }
+            Some(engine) if followed => engine.resume(&mut self.target, tid, motion)?,
             _ => Pace::OneInstruction,
         };
         match pace {
@@ -154,11 +146,9 @@ impl Process {
 
         let progress = std::mem::replace(&mut thread.progress, Progress::Free);
         let stepping = thread.goal == Some(Motion::Step);
-        if let Progress::Stepping {
-            mask: Some(mask), ..
-        } = progress
-        {
-            ptrace::set_signal_mask(tid, mask)?;
+        if let Progress::Stepping { instruction, mask } = progress {
+            mask.map_or(Ok(()), |mask| ptrace::set_signal_mask(tid, mask))?;
+            x86_64::drop_stray_trap_flag(&self.target, tid, &instruction)?;
         }
         let mut info = match status {
             Status::Signal(_) => Some(ptrace::siginfo(tid)?),

@@ -157,6 +157,27 @@ pub fn signal_mask(tid: Tid) -> Result<u64> {
     Ok(mask)
 }
 
+/// Where the thread's `struct rseq` is; 0 if it has registered none.
+pub fn rseq_area(tid: Tid) -> Result<u64> {
+    const PTRACE_GET_RSEQ_CONFIGURATION: c_uint = 0x420f;
+    let mut address = 0u64;
+    let (size, data) = (
+        mem::size_of_val(&address),
+        ptr::from_mut(&mut address) as usize,
+    );
+    // SAFETY: the kernel writes at most `size` bytes, which are the answer's first field.
+    unsafe {
+        request(
+            "read the rseq settings",
+            PTRACE_GET_RSEQ_CONFIGURATION,
+            tid,
+            size,
+            data,
+        )
+    }?;
+    Ok(address)
+}
+
 pub fn set_signal_mask(tid: Tid, mask: u64) -> Result<()> {
     const PTRACE_SETSIGMASK: c_uint = 0x420b;
     let (size, data) = (mem::size_of_val(&mask), ptr::from_ref(&mask) as usize);

@@ -142,6 +142,13 @@ impl Target {
         path
     }
 
+    /// Whether the stopped thread has announced a restartable sequence; see rseq(2).
+    pub fn is_in_restartable_sequence(&self, tid: Tid) -> bool {
+        let descriptor =
+            ptrace::rseq_area(tid).and_then(|area| self.read_word(area.saturating_add(8)));
+        descriptor.is_ok_and(|address| address != 0)
+    }
+
     pub fn code_at(&self, address: u64) -> Code {
         Code::read(|buffer| self.read_some(address, buffer))
     }

@@ -148,11 +148,6 @@ fn is_in_clone(abi: Abi, registers: &Registers) -> bool {
     calls.contains(&registers.orig_rax) || registers.orig_rax == libc::SYS_clone3 as u64
 }
 
-/// The kernel repeats such a call if a signal or an interrupt arrives as it begins.
-pub fn will_restart_clone(abi: Abi, registers: &Registers) -> bool {
-    is_in_clone(abi, registers) && will_restart_syscall(registers)
-}
-
 /// The child's id, if the thread is on its way out of such a call that succeeded.
 pub fn cloned_child(abi: Abi, registers: &Registers) -> Option<libc::pid_t> {
     Some(registers.rax as libc::pid_t).filter(|&child| child > 0 && is_in_clone(abi, registers))

@@ -3,7 +3,7 @@
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
 
 use super::{Abi, Registers};
-use crate::process::{Executed, Target};
+use crate::process::{Executed, Result, Target, Tid};
 
 /// `int3`
 pub const BREAKPOINT: u8 = 0xcc;
@@ -20,6 +20,7 @@ pub struct Code {
 pub enum InstructionKind {
     Syscall,
     PushFlags,
+    LoadFlags,
     Repeated,
     Other,
 }
@@ -46,6 +47,12 @@ impl Code {
             Mnemonic::Syscall | Mnemonic::Sysenter => InstructionKind::Syscall,
             Mnemonic::Int if instruction.immediate8() == 0x80 => InstructionKind::Syscall,
             Mnemonic::Pushf | Mnemonic::Pushfd | Mnemonic::Pushfq => InstructionKind::PushFlags,
+            Mnemonic::Popf
+            | Mnemonic::Popfd
+            | Mnemonic::Popfq
+            | Mnemonic::Iret
+            | Mnemonic::Iretd
+            | Mnemonic::Iretq => InstructionKind::LoadFlags,
             _ if instruction.is_string_instruction() => InstructionKind::Repeated,
             _ => InstructionKind::Other,
         }
@@ -55,6 +62,22 @@ impl Code {
 /// Whether the program has set the trap flag. The kernel hides the one that it sets for us.
 pub fn steps_itself(registers: &Registers) -> bool {
     registers.eflags & TRAP_FLAG != 0
+}
+
+/// Around a `popf` or `iret`, the kernel loses track of whose the trap flag is: when the step is
+/// cut short, and on the step after it. The program would then die of SIGTRAP.
+pub fn drop_stray_trap_flag(target: &Target, tid: Tid, instruction: &Executed) -> Result<()> {
+    let thread = target.thread(tid)?;
+    let mut after = thread.registers()?;
+    let was_loaded = || {
+        after.rip != instruction.before.rip
+            && instruction.code.kind(target.abi()) == InstructionKind::LoadFlags
+    };
+    if steps_itself(&after) && !steps_itself(&instruction.before) && !was_loaded() {
+        after.eflags &= !TRAP_FLAG;
+        thread.set_registers(&after)?;
+    }
+    Ok(())
 }
 
 /// Hides what a single step left behind, and says whether the instruction is complete.

@@ -13,7 +13,9 @@ pub use instruction::{Code, steps_itself};
 pub use layout::{Encoding, Group, Layout, Register};
 pub use state::{RegisterFile, Registers};
 
-pub(super) use abi::{clone_flags, cloned_child, will_restart_clone};
+pub(super) use abi::{clone_flags, cloned_child};
 pub(super) use debug_registers::DebugRegisters;
-pub(super) use instruction::{BREAKPOINT, InstructionKind, finish_step, follows_trap_instruction};
+pub(super) use instruction::{
+    BREAKPOINT, InstructionKind, drop_stray_trap_flag, finish_step, follows_trap_instruction,
+};
 pub(super) use state::{read_registers, write_registers};

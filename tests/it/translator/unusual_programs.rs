@@ -4,7 +4,8 @@ use nix::sys::signal::Signal;
 
 use super::{engine_description, resume_past_exec, translated};
 use crate::support::{
-    Build, Engine, Program, ROOMY_TRACE, Server, Stop, assert_same_history, region_of, step_region,
+    Build, Engine, Program, ROOMY_TRACE, Server, Stop, assert_same_history, at_main, region_of,
+    step_region,
 };
 
 #[test]
@@ -22,6 +23,17 @@ fn the_trap_flag_and_the_alignment_check_see_only_the_programs_instructions() {
         stop = client.resume_with(tid, Signal::SIGTRAP);
     }
     assert_eq!(stop, Stop::Exited(0));
+}
+
+#[test]
+fn steps_past_popf_leave_no_trap_flag() {
+    let program =
+        Program::build("checking_flags.c", Build::DynamicO2).arg("only the alignment check");
+    at_main(&program, |client, tid| {
+        client.run_to(program.symbol("before_alignment_check"));
+        (0..8).for_each(|_| client.step(tid));
+        client.run_to_success();
+    });
 }
 
 #[test]
