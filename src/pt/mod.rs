@@ -1,6 +1,18 @@
 //! Intel Processor Trace streams (Intel SDM volume 3, "Intel Processor Trace"). No I/O.
+//!
+//! Decoding has three layers: `reader` cuts bytes into packets, `events` joins packets into what
+//! they say about control flow, and `decoder` follows that through the runs of `code`.
 
+mod code;
+mod decoder;
 mod encoder;
+mod events;
+mod gap;
 mod packets;
+mod reader;
 
+pub use code::{Exit, Memory, Run};
+pub use decoder::{Decoder, Sink};
 pub use encoder::{Block, Encoder, Framing, Stream};
+pub use gap::{Cause, Gap};
+pub use reader::{blocks, shift_times};
