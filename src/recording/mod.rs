@@ -1,1 +1,139 @@
-//! Recordings: making, reading and showing them.
+//! Traces together with the code that they ran, and what can be learnt from them.
+//!
+//! - `capture` takes a [`Recording`] from live processes, and `bundle` keeps one in a folder.
+//! - `flow` decodes it against its `code`, and `calls` rebuilds the call stacks.
+//! - [`report`] and [`export`] present those.
+
+mod bundle;
+mod calls;
+mod capture;
+mod code;
+mod cpus;
+mod destination;
+pub mod export;
+mod flow;
+pub mod report;
+mod text;
+
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    capture::{Flight, News, Plan, Subject, snapshot},
+    code::Module,
+    destination::Destination,
+    flow::{Progress, ThreadId},
+    text::printable,
+};
+use crate::trace::hardware::TscConversion;
+
+#[derive(Clone, Default)]
+pub struct Recording {
+    pub cpu_model: CpuModel,
+    pub clock: Option<TscConversion>,
+    pub processes: Vec<Process>,
+    /// If there are any, these hold the traces of all threads.
+    pub cpus: Vec<Cpu>,
+    /// Unknown for a bundle that LLDB saved.
+    pub reason: Option<Reason>,
+    /// What could not be recorded or read, in words.
+    pub problems: Vec<String>,
+}
+
+/// Threads that ran the same code. A process that replaced code between the ends of its threads
+/// has more than one.
+#[derive(Clone, Default)]
+pub struct Process {
+    pub pid: u32,
+    pub triple: Option<String>,
+    pub command: Vec<String>,
+    pub engine: Option<String>,
+    /// `None` if it was still running.
+    pub ending: Option<Ending>,
+    /// The program comes first.
+    pub modules: Vec<Module>,
+    pub threads: Vec<Thread>,
+}
+
+#[derive(Clone, Default)]
+pub struct Thread {
+    pub tid: u32,
+    pub name: Option<String>,
+    pub trace: Option<Blob>,
+}
+
+#[derive(Clone)]
+pub struct Cpu {
+    pub id: u32,
+    pub trace: Blob,
+    pub switches: Blob,
+}
+
+#[derive(Clone, Default)]
+pub struct Blob {
+    /// Empty for what comes straight from a live process.
+    pub path: PathBuf,
+    pub bytes: Bytes,
+}
+
+/// The CPU whose errata a decoder must allow for.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct CpuModel {
+    pub vendor: String,
+    pub family: u32,
+    pub model: u32,
+    pub stepping: u32,
+}
+
+/// Why the recording was written.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub enum Reason {
+    /// The program exited or crashed.
+    Ended,
+    Interrupted,
+    Trigger {
+        function: String,
+        tid: u32,
+    },
+    /// By a command in a debugger.
+    Requested,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub enum Ending {
+    Exit {
+        status: u8,
+    },
+    Signal {
+        number: i32,
+        /// The thread that took it.
+        tid: Option<u32>,
+        /// For a fault, its kind and address.
+        description: Option<String>,
+    },
+}
+
+impl Ending {
+    /// Whether it is by one of the signals that dump core.
+    pub fn is_crash(&self) -> bool {
+        use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGQUIT, SIGSEGV, SIGSYS, SIGTRAP};
+        let limits = [libc::SIGXCPU, libc::SIGXFSZ];
+        let faults = [
+            SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGQUIT, SIGSEGV, SIGSYS, SIGTRAP,
+        ];
+        matches!(self, Self::Signal { number, .. } if faults.contains(number) || limits.contains(number))
+    }
+}
+
+impl From<Vec<u8>> for Blob {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self {
+            path: PathBuf::new(),
+            bytes: bytes.into(),
+        }
+    }
+}
