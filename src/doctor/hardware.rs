@@ -6,9 +6,8 @@ use super::report::Finding;
 use crate::trace::Options;
 use crate::trace::hardware::{CpuTraces, Error, Pmu, tsc_conversion};
 
-/// Whether a per-thread trace opens, and the findings.
-pub fn check() -> (bool, Vec<Finding>) {
-    let pmu = Pmu::probe().and_then(|pmu| pmu.check().map(|()| pmu));
+pub fn check() -> Vec<Finding> {
+    let pmu = Pmu::usable();
     let mut findings = vec![judge("tracing threads", pmu.as_ref())];
     if let Ok(pmu) = &pmu {
         let pid = nix::unistd::getpid().as_raw();
@@ -17,7 +16,7 @@ pub fn check() -> (bool, Vec<Finding>) {
     }
     findings.push(judge("hardware timestamps", tsc_conversion().as_ref()));
     findings.push(limits());
-    (pmu.is_ok(), findings)
+    findings
 }
 
 fn judge<T>(feature: &str, outcome: Result<T, &Error>) -> Finding {
@@ -50,11 +49,10 @@ mod tests {
 
     #[test]
     fn the_findings_agree_with_the_machine() {
-        let (opens, findings) = check();
+        let findings = check();
         let text: String = findings.iter().map(Finding::to_string).collect();
         let has_pmu = std::path::Path::new("/sys/bus/event_source/devices/intel_pt").exists();
         assert_eq!(text.contains("no intel_pt PMU"), !has_pmu, "{text}");
-        assert_eq!(text.contains("ok  tracing threads"), opens, "{text}");
         assert!(text.contains("perf limits: perf_event_paranoid"), "{text}");
     }
 }

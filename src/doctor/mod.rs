@@ -13,15 +13,16 @@ use std::process::ExitCode;
 
 use report::{Finding, Section};
 
+use crate::trace::{Choice, EngineChoice};
+
 /// Prints the report. It fails only if no program can be debugged here.
 pub fn run() -> ExitCode {
     let ptrace = ptrace::check_ptrace();
     let can_debug = ptrace.is_ok();
     let debugging = vec![ptrace, ptrace::check_attach(), ptrace::check_aslr()];
-    let (hardware_opens, hardware) = hardware::check();
+    let hardware = hardware::check();
     let translator = translator::check();
-    let translator_runs = translator.iter().all(Finding::is_ok);
-    let engine = auto_engine(hardware_opens, translator_runs);
+    let engine = auto_engine(&translator);
     let path = std::env::var_os("PATH").unwrap_or_default();
     let report = [
         Section("Debugging", debugging),
@@ -40,16 +41,13 @@ pub fn run() -> ExitCode {
     }
 }
 
-fn auto_engine(hardware_opens: bool, translator_runs: bool) -> Finding {
-    if hardware_opens {
-        Finding::ok("picks `hardware`")
-    } else if translator_runs {
-        Finding::ok("picks `translate`, which needs no Intel PT hardware")
-    } else {
-        Finding::lack(
-            "picks `step`, which is exact but very slow",
-            "Fix what `hardware` or `translate` lacks, above",
-        )
+fn auto_engine(translator: &[Finding]) -> Finding {
+    const CURE: &str = "Fix what `hardware` or `translate` lacks, above";
+    let obstacle = translator.iter().find_map(Finding::lacking);
+    match Choice::make(EngineChoice::Auto).map(|choice| choice.given(obstacle)) {
+        Ok(Choice::Step(_)) => Finding::lack("picks `step`, which is exact but very slow", CURE),
+        Ok(choice) => Finding::ok(format!("picks `{}`", choice.name())),
+        Err(error) => Finding::lack(error.to_string(), CURE),
     }
 }
 
@@ -58,15 +56,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn auto_picks_the_fastest_engine_that_works() {
-        for (hardware, translator, engine) in [
-            (true, true, "picks `hardware`"),
-            (true, false, "picks `hardware`"),
-            (false, true, "picks `translate`"),
-            (false, false, "picks `step`"),
-        ] {
-            let finding = auto_engine(hardware, translator).to_string();
-            assert!(finding.contains(engine), "{finding}");
-        }
+    fn a_lack_of_the_translator_matters_unless_hardware_is_picked() {
+        let picked = |finding| auto_engine(&[finding]).to_string();
+        let (usual, hindered) = (picked(Finding::ok("")), picked(Finding::lack("", "")));
+        assert!(!usual.contains("`step`"), "{usual}");
+        assert_eq!(hindered.contains("`step`"), usual.contains("`translate`"));
     }
 }

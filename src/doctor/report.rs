@@ -27,6 +27,11 @@ impl Finding {
     pub fn is_ok(&self) -> bool {
         self.cure.is_none()
     }
+
+    /// The fact, if it is a lack.
+    pub fn lacking(&self) -> Option<&str> {
+        self.cure.as_ref().map(|_| self.fact.as_str())
+    }
 }
 
 impl Display for Finding {

@@ -129,7 +129,7 @@ fn data(tracer: &mut Tracer, target: &Target, request: &TraceGetData) -> Outcome
             ));
         }
     };
-    let bytes = tracer.data(target, wanted)?;
+    let bytes = tracer.borrow_data(target, wanted)?;
     let offset = request.offset.map_or(0, |offset| offset.0);
     let rest = bytes.get(offset as usize..).ok_or_else(|| {
         Failure::new(format_args!(

@@ -1,6 +1,7 @@
 //! What is traced, within which limits, and by which engine.
 
 mod backend;
+mod choice;
 mod error;
 mod flow;
 pub mod hardware;
@@ -10,7 +11,8 @@ mod step;
 mod tracer;
 mod translate;
 
-pub use backend::{CpuState, describe_engine};
+pub use backend::CpuState;
+pub use choice::Choice;
 pub use error::Error;
 pub use settings::{EngineChoice, Options, ProcessOptions, Settings};
 pub use tracer::{Data, State, Tracer};

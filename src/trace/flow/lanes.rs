@@ -6,6 +6,7 @@
 use crate::{
     process::{Pid, Tid},
     pt::{Encoder, Framing, Stream},
+    trace::hardware::Switch,
 };
 
 #[derive(Debug, Default)]
@@ -46,8 +47,16 @@ pub fn merge_into_lane(pid: Pid, streams: &[(Tid, Stream)], size: u64, zero: u64
         let start = lane.trace.len();
         lane.trace.extend_from_slice(bytes);
         lane.trace[start..][TIME_BYTES].copy_from_slice(&latest.to_le_bytes()[..TIME_BYTES.len()]);
-        push_switch(&mut lane.switches, pid, tid, zero + latest - 1, false);
-        push_switch(&mut lane.switches, pid, tid, zero + latest + 1, true);
+        for (out, time) in [(false, zero + latest - 1), (true, zero + latest + 1)] {
+            let (pid, tid) = (pid.as_raw() as u32, tid.0 as u32);
+            Switch {
+                out,
+                pid,
+                tid,
+                time,
+            }
+            .write(&mut lane.switches);
+        }
     }
     if lane.trace.is_empty() {
         let framing = Framing {
@@ -57,15 +66,4 @@ pub fn merge_into_lane(pid: Pid, streams: &[(Tid, Stream)], size: u64, zero: u64
         lane.trace = Encoder::new(framing, Some(0)).finish().bytes;
     }
     lane
-}
-
-fn push_switch(records: &mut Vec<u8>, pid: Pid, tid: Tid, time: u64, out: bool) {
-    const SWITCH_CPU_WIDE: u32 = 15;
-    const MISC_SWITCH_OUT: u32 = 0x2000;
-    const SIZE: u32 = 32;
-    let misc_and_size = SIZE << 16 | if out { MISC_SWITCH_OUT } else { 0 };
-    let (pid, tid) = (pid.as_raw() as u32, tid.0 as u32);
-    let fields = [SWITCH_CPU_WIDE, misc_and_size, 0, 0, pid, tid];
-    records.extend(fields.map(u32::to_le_bytes).as_flattened());
-    records.extend(time.to_le_bytes());
 }

@@ -50,11 +50,6 @@ pub enum Error {
     CpuNotTraced(u32),
     #[error("no online CPU has Intel PT. Use `--trace-engine translate`, which needs none")]
     NoCpus,
-    #[error(
-        "The intel pt trace size must be a power of 2 greater than or equal to 4096 (2^12) \
-         bytes. It was {0}."
-    )]
-    InvalidSize(u64),
     // LLDB's tests match the start of this text.
     #[error("Invalid psb_period. Valid values are: {0}.")]
     InvalidPsbPeriod(String),

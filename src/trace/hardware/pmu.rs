@@ -6,7 +6,7 @@ use perf_event_open_sys::bindings::perf_event_attr;
 
 use super::aux_ring::AuxRing;
 use super::event::{Event, Target, user_mode_attr};
-use super::{Error, PAGE_SIZE, cpu_list};
+use super::{Error, cpu_list};
 use crate::trace::Options;
 
 /// The machine's Intel PT unit, as sysfs describes it.
@@ -47,8 +47,14 @@ impl Pmu {
         })
     }
 
+    /// The machine's PMU, if a trace opens on it.
+    pub fn usable() -> Result<Self, Error> {
+        let pmu = Self::probe()?;
+        pmu.check().map(|()| pmu)
+    }
+
     /// Tries the smallest trace on the calling thread, without starting it.
-    pub fn check(&self) -> Result<(), Error> {
+    fn check(&self) -> Result<(), Error> {
         self.open(Target::Thread(0), &Options::SMALLEST).map(drop)
     }
 
@@ -67,15 +73,18 @@ impl Pmu {
         Ok((event, ring))
     }
 
-    fn attr(&self, options: &Options) -> Result<perf_event_attr, Error> {
-        if !options.size.is_power_of_two() || options.size < PAGE_SIZE as u64 {
-            return Err(Error::InvalidSize(options.size));
-        }
+    /// The period that `options` asks for, if the CPU has it.
+    pub fn psb_period(&self, options: &Options) -> Result<u64, Error> {
         let period = options.psb_period.unwrap_or(0);
         if !self.psb_periods.contains(&period) {
             let valid: Vec<_> = self.psb_periods.iter().map(u64::to_string).collect();
             return Err(Error::InvalidPsbPeriod(valid.join(", ")));
         }
+        Ok(period)
+    }
+
+    fn attr(&self, options: &Options) -> Result<perf_event_attr, Error> {
+        let period = self.psb_period(options)?;
         // With bit 0 clear, the driver turns branch tracing on by itself.
         let config =
             u64::from(options.timestamps) << self.tsc_shift | period << self.psb_period_shift;
@@ -125,9 +134,9 @@ mod tests {
         Pmu::from_sysfs(folder.path())
     }
 
-    fn config(pmu: &Pmu, size: u64, period: u64) -> Result<u64, String> {
+    fn config(pmu: &Pmu, period: u64) -> Result<u64, String> {
         let options = Options {
-            size,
+            size: 4096,
             timestamps: true,
             psb_period: Some(period),
         };
@@ -138,7 +147,7 @@ mod tests {
     #[test]
     fn config_bits_come_from_sysfs() {
         let pmu = pmu_with(&[("format/tsc", "config:40")]).unwrap();
-        assert_eq!(config(&pmu, 4096, 5), Ok(1 << 40 | 5 << 24));
+        assert_eq!(config(&pmu, 5), Ok(1 << 40 | 5 << 24));
     }
 
     #[test]
@@ -146,19 +155,11 @@ mod tests {
         let refusal = |valid| Err(format!("Invalid psb_period. Valid values are: {valid}."));
         let sparse = pmu_with(&[("caps/psb_periods", "2a")]).unwrap();
         for period in [2, 6, 64, u64::MAX] {
-            assert_eq!(config(&sparse, 4096, period), refusal("0, 1, 3, 5"));
+            assert_eq!(config(&sparse, period), refusal("0, 1, 3, 5"));
         }
         let fixed = pmu_with(&[("caps/psb_cyc", "0")]).unwrap();
-        assert_eq!(config(&fixed, 4096, 1), refusal("0"));
-        assert_eq!(config(&fixed, 4096, 0), Ok(1 << 10));
-    }
-
-    #[test]
-    fn sizes_are_checked_in_all_64_bits() {
-        let pmu = pmu_with(&[]).unwrap();
-        for size in [0, 2048, 5000, 1 << 32 | 4096] {
-            assert!(config(&pmu, size, 0).unwrap_err().contains("power of 2"));
-        }
+        assert_eq!(config(&fixed, 1), refusal("0"));
+        assert_eq!(config(&fixed, 0), Ok(1 << 10));
     }
 
     #[test]

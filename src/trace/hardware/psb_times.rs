@@ -28,6 +28,7 @@ fn tsc_among_status_packets(mut packets: &[u8]) -> Option<u64> {
             [0x02, 0x03, ..] => 4,        // CBR
             [0x02, 0x73 | 0xc8, ..] => 7, // TMA, VMCS
             [0x02, 0x43, ..] => 8,        // PIP
+            [0x02, 0xc3, 0x88, ..] => 11, // MNT
             [0x1d, ..] => 1,              // FUP, by the size of its address
             [0x3d, ..] => 3,
             [0x5d, ..] => 5,
@@ -57,6 +58,18 @@ mod tests {
             lap.rotate_left(1);
             assert_eq!(oldest_tsc(lap.clone()), Some(0x55_0000_0000_0001));
         }
+    }
+
+    #[test]
+    fn a_maintenance_packet_may_come_first() {
+        let lap = [
+            &PSB[..],
+            b"\x02\xc3\x88",
+            &[0x19; 8],
+            b"\x19\x07\0\0\0\0\0\0",
+        ]
+        .concat();
+        assert_eq!(oldest_tsc(lap), Some(7));
     }
 
     #[test]

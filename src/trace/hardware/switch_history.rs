@@ -44,7 +44,7 @@ impl Switch {
         })
     }
 
-    fn write(&self, bytes: &mut Vec<u8>) {
+    pub fn write(&self, bytes: &mut Vec<u8>) {
         bytes.put_u32_le(PERF_RECORD_SWITCH_CPU_WIDE);
         bytes.put_u16_le(if self.out { SWITCH_OUT } else { 0 });
         bytes.put_u16_le(RECORD_SIZE as u16);

@@ -17,11 +17,6 @@ impl ThreadTrace {
         Ok(Self { event, ring })
     }
 
-    /// The length of every snapshot.
-    pub fn size(&self) -> usize {
-        self.ring.size()
-    }
-
     /// The whole buffer, oldest byte first. If the thread is running, what it does during the
     /// copy is not traced.
     pub fn snapshot(&self) -> Result<Vec<u8>, Error> {

@@ -1,12 +1,19 @@
 //! Which threads of a process are traced, and the rules for changing that.
 
-use std::collections::BTreeMap;
+mod following;
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use super::{
-    CpuState, Error, Options, ProcessOptions, Settings, backend::Backend, describe_engine,
-    hardware::TscConversion,
+    CpuState, Error, Options, ProcessOptions, Settings,
+    backend::{self, Backend},
+    hardware::{TscConversion, online_cpus},
+    software::Recorder,
 };
-use crate::process::{self, Change, Engine, Executed, Motion, Pace, SigInfo, Target, Tid};
+use crate::process::{Engine, Target, Tid};
 
 #[derive(Clone, Copy)]
 struct Traced {
@@ -18,7 +25,7 @@ struct Traced {
 pub struct Tracer {
     settings: Settings,
     /// Exists while anything is traced.
-    backend: Option<Backend>,
+    backend: Option<Box<dyn Backend>>,
     /// The threads that have a buffer of their own.
     threads: BTreeMap<Tid, Traced>,
     process: Option<(Options, ProcessOptions)>,
@@ -56,23 +63,28 @@ impl Tracer {
         }
     }
 
+    /// Names the engine that traces `target`, or would, and says why.
     pub fn describe_engine(&self, target: &Target) -> Result<String, Error> {
-        let recorder = self.backend.as_ref().and_then(Backend::recorder);
-        describe_engine(
-            self.settings,
-            target,
-            recorder.and_then(|it| it.fallback_reason()),
-        )
+        // Choosing afresh could give another answer: our own per-CPU trace makes PT look busy.
+        let choice = match &self.backend {
+            Some(backend) => backend.choice(target),
+            None => backend::open(self.settings, target)?.choice(target),
+        };
+        Ok(choice.to_string())
+    }
+
+    fn is_idle(&self) -> bool {
+        self.threads.is_empty() && self.process.is_none()
     }
 
     fn is_per_cpu(&self) -> bool {
         self.process.is_some_and(|(_, process)| process.per_cpu)
     }
 
-    fn backend(&mut self, target: &Target) -> Result<&mut Backend, Error> {
+    fn backend(&mut self, target: &Target) -> Result<&mut Box<dyn Backend>, Error> {
         Ok(match &mut self.backend {
             Some(backend) => backend,
-            missing => missing.insert(Backend::open(self.settings, target)?),
+            missing => missing.insert(backend::open(self.settings, target)?),
         })
     }
 
@@ -84,19 +96,20 @@ impl Tracer {
         options: Options,
     ) -> Result<(), Error> {
         options.check_size()?;
+        let tids = Vec::from_iter(BTreeSet::from_iter(tids.iter().copied()));
         tids.iter()
             .try_for_each(|&tid| target.thread(tid).map(drop))?;
-        if self.take_over(target, options, false) {
+        if self.take_over(target, options, None)? {
             return Ok(());
         }
-        for &tid in tids {
+        for &tid in &tids {
             match self.threads.get(&tid).map(|traced| traced.with_process) {
                 None if !self.is_per_cpu() => {}
                 Some(false) => return Err(Error::AlreadyTraced(tid)),
                 _ => return Err(Error::TracedWithProcess(tid)),
             }
         }
-        let outcome = self.add_threads(target, tids, options, false);
+        let outcome = self.add_threads(target, &tids, options, false);
         self.settle(target);
         outcome
     }
@@ -109,7 +122,7 @@ impl Tracer {
         process: ProcessOptions,
     ) -> Result<(), Error> {
         options.check_size()?;
-        if self.take_over(target, options, process.per_cpu) {
+        if self.take_over(target, options, Some(process))? {
             return Ok(());
         }
         if self.process.is_some() {
@@ -117,11 +130,12 @@ impl Tracer {
         }
         let tids = target.threads().map(|thread| thread.tid());
         let tids: Vec<Tid> = tids.filter(|tid| !self.threads.contains_key(tid)).collect();
-        let total = options.size * tids.len() as u64;
+        if process.per_cpu && !self.threads.is_empty() {
+            return Err(Error::ThreadsTraced);
+        }
+        check_limit(options, process, tids.len())?;
         let outcome = match process.per_cpu {
-            true if !self.threads.is_empty() => Err(Error::ThreadsTraced),
-            true => (self.backend(target)).and_then(|it| it.start_cpus(target, options, process)),
-            false if process.limit.is_some_and(|limit| total > limit) => Err(Error::OverLimit),
+            true => self.add_cpus(target, options, process),
             false => self.add_threads(target, &tids, options, true),
         };
         self.process = outcome.is_ok().then_some((options, process));
@@ -142,21 +156,40 @@ impl Tracer {
         Ok(())
     }
 
-    /// Whether the trace that nobody asked for can serve a request with these options. If it
-    /// cannot, it ends.
-    fn take_over(&mut self, target: &mut Target, options: Options, per_cpu: bool) -> bool {
+    /// Whether the trace that nobody asked for can serve this request. If it cannot, it ends,
+    /// unless the request is bound to fail.
+    fn take_over(
+        &mut self,
+        target: &mut Target,
+        options: Options,
+        process: Option<ProcessOptions>,
+    ) -> Result<bool, Error> {
         let Some((present, _)) = self.process.filter(|_| self.unasked) else {
-            return false;
+            return Ok(false);
         };
-        self.unasked = false;
         let suits = options.size <= present.size
-            && !per_cpu
+            && !process.is_some_and(|process| process.per_cpu)
             && !options.timestamps
             && options.psb_period.is_none();
         if !suits {
+            self.backend(target)?.check_period(options)?;
+            let threads = target.threads().count();
+            process.map_or(Ok(()), |process| check_limit(options, process, threads))?;
             self.stop_process(target);
         }
-        suits
+        self.unasked = false;
+        Ok(suits)
+    }
+
+    fn add_cpus(
+        &mut self,
+        target: &Target,
+        options: Options,
+        process: ProcessOptions,
+    ) -> Result<(), Error> {
+        let backend = self.backend(target)?;
+        backend.check_period(options)?;
+        backend.start_cpus(target, options, process.filter_by_cgroup)
     }
 
     fn add_threads(
@@ -167,6 +200,7 @@ impl Tracer {
         with_process: bool,
     ) -> Result<(), Error> {
         let backend = self.backend(target)?;
+        backend.check_period(options)?;
         for (started, &tid) in tids.iter().enumerate() {
             if let Err(error) = backend.start_thread(target, tid, options) {
                 tids[..started]
@@ -196,6 +230,7 @@ impl Tracer {
     /// Without a process trace, LLDB's users expect this to stop every thread's.
     pub fn stop_process(&mut self, target: &mut Target) {
         let all = self.process.take().is_none();
+        self.unasked = false;
         self.remove_threads(target, |_, traced| all || traced.with_process);
     }
 
@@ -213,9 +248,9 @@ impl Tracer {
 
     /// Fits the engine to what is now traced. A program that is not traced is not touched.
     fn settle(&mut self, target: &mut Target) {
-        if self.threads.is_empty() && self.process.is_none() {
+        if self.is_idle() {
             self.release(target);
-        } else if let Some(recorder) = self.backend.as_mut().and_then(Backend::recorder_mut) {
+        } else if let Some(recorder) = self.recorder() {
             recorder.prepare(target);
         }
     }
@@ -256,9 +291,14 @@ impl Tracer {
     }
 
     pub fn data(&mut self, target: &Target, data: Data) -> Result<Vec<u8>, Error> {
+        self.borrow_data(target, data).map(Cow::into_owned)
+    }
+
+    /// As [`Self::data`], without the copy if the engine holds the bytes anyway.
+    pub fn borrow_data(&mut self, target: &Target, data: Data) -> Result<Cow<'_, [u8]>, Error> {
         match (data, &mut self.backend) {
-            (Data::CpuInfo, Some(backend)) => Ok(backend.cpu_info()),
-            (Data::CpuInfo, None) => Ok(Backend::open(self.settings, target)?.cpu_info()),
+            (Data::CpuInfo, Some(backend)) => Ok(backend.cpu_info().into()),
+            (Data::CpuInfo, None) => Ok(backend::open(self.settings, target)?.cpu_info().into()),
             (Data::ThreadTrace(tid), backend) => match backend.as_mut().zip(self.threads.get(&tid))
             {
                 Some((backend, traced)) => backend.thread_data(target, tid, traced.options),
@@ -270,104 +310,19 @@ impl Tracer {
         }
     }
 
-    fn thread_started(&mut self, target: &Target, tid: Tid) -> Result<(), Error> {
-        let Some((options, process)) = self.process else {
-            return Ok(());
-        };
-        if process.per_cpu {
-            return self.backend(target)?.join_cpus(target, tid);
-        }
-        let members = self.threads.values().filter(|traced| traced.with_process);
-        if process
-            .limit
-            .is_some_and(|limit| options.size * (members.count() as u64 + 1) > limit)
-        {
-            return Err(Error::ThreadOverLimit);
-        }
-        self.add_threads(target, &[tid], options, true)
-    }
-
-    /// The old image's history cannot be decoded any more, so the same traces start afresh.
-    fn exec(&mut self, target: &Target, former: Tid) -> Result<(), Error> {
-        let leader = Tid::leader_of(target.pid());
-        let traced = std::mem::take(&mut self.threads).remove(&former);
-        let process = self.process.take();
-        self.backend = None;
-        if let Some(traced) = traced {
-            self.add_threads(target, &[leader], traced.options, traced.with_process)?;
-        }
-        if let Some((options, process)) = process.filter(|(_, process)| process.per_cpu) {
-            self.backend(target)?.start_cpus(target, options, process)?;
-        }
-        self.process = process;
-        Ok(())
-    }
-
-    fn recorder(&mut self) -> Option<&mut super::software::Recorder> {
+    fn recorder(&mut self) -> Option<&mut Recorder> {
         self.backend.as_mut()?.recorder_mut()
     }
 }
 
-impl Engine for Tracer {
-    fn follows(&self, tid: Tid) -> bool {
-        let recorder = self.backend.as_ref().and_then(Backend::recorder);
-        recorder.is_some_and(|recorder| recorder.follows(tid))
-    }
-
-    fn resume(&mut self, target: &mut Target, tid: Tid, motion: Motion) -> process::Result<Pace> {
-        (self.recorder()).map_or(Ok(Pace::OneInstruction), |it| {
-            it.resume(target, tid, motion)
-        })
-    }
-
-    fn stopped(
-        &mut self,
-        target: &Target,
-        tid: Tid,
-        signal: Option<&mut SigInfo>,
-    ) -> process::Result<()> {
-        (self.recorder()).map_or(Ok(()), |it| it.stopped(target, tid, signal))
-    }
-
-    fn executed(&mut self, target: &Target, tid: Tid, instruction: &Executed, next_pc: u64) {
-        if let Some(recorder) = self.recorder() {
-            recorder.executed(target, tid, instruction, next_pc);
-        }
-    }
-
-    fn changed(&mut self, target: &Target, change: Change) -> Result<(), String> {
-        if let Some(recorder) = self.recorder() {
-            recorder.changed(&change);
-        }
-        let outcome = match (change, &mut self.backend) {
-            (Change::ThreadStarted(tid), _) => {
-                let outcome = self.thread_started(target, tid);
-                return outcome
-                    .map_err(|why| format!("Thread {tid} can't be traced because {why}"));
-            }
-            (Change::ThreadEnded(tid), Some(backend)) => {
-                self.threads.remove(&tid);
-                backend.thread_ended(tid);
-                Ok(())
-            }
-            (Change::Exec { former }, _) => self.exec(target, former),
-            (Change::Resuming, Some(backend)) => backend.set_running(target, true),
-            (Change::Halted, Some(backend)) => backend.set_running(target, false),
-            _ => Ok(()),
-        };
-        outcome
-            .map_err(|error| error.to_string())
-            .inspect_err(|why| tracing::warn!("{why}"))
-    }
-
-    fn poll(&mut self, target: &Target, last: bool) -> bool {
-        self.recorder().is_some_and(|it| it.poll(target, last))
-    }
-
-    fn release(&mut self, target: &mut Target) {
-        if let Some(recorder) = self.recorder() {
-            recorder.release(target);
-        }
-        self.backend = None;
+/// Whether the buffers of a process trace with so many threads stay within its limit.
+fn check_limit(options: Options, process: ProcessOptions, threads: usize) -> Result<(), Error> {
+    let buffers = match process.per_cpu {
+        true => online_cpus()?.len(),
+        false => threads,
+    };
+    match process.limit {
+        Some(limit) if options.size * buffers as u64 > limit => Err(Error::OverLimit),
+        _ => Ok(()),
     }
 }
