@@ -5,18 +5,16 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::{
-    Build, Engine, Lldb, Program, Server, assert_same_history, region_of, step_region, step_regions,
-};
+use crate::support::{Build, Engine, Lldb, Program, Server, assert_same_history, step_region};
 
 const PASS_SIGNALS: &str =
     "process handle --pass true --stop false --notify false SIGUSR1 SIGUSR2 SIGSEGV";
 const START_THREAD: &str = "thread trace start --size 1MiB";
-const START_PROCESS: &str = "process trace start --buffer-size 1MiB --total-size-limit 1024MiB";
-const DUMP_ALL: &str = "thread trace dump instructions --raw --forwards --all";
+pub const START_PROCESS: &str = "process trace start --buffer-size 1MiB --total-size-limit 1024MiB";
+pub const DUMP_ALL: &str = "thread trace dump instructions --raw --forwards --all";
 
 /// Starts a trace at one function, runs to another, and then gives the commands.
-fn trace_between(
+pub fn trace_between(
     server: &Server,
     program: &Program,
     [from, to]: [&str; 2],
@@ -168,39 +166,6 @@ fn trace_save_writes_a_bundle_with_the_exact_trace() {
     }
 }
 
-fn assert_every_worker_is_exact(start: &str) {
-    const WORKERS: usize = 16;
-    let program = Program::build("workers.c", Build::DynamicO2).arg(WORKERS);
-    let expected = step_regions(&program);
-    assert_eq!(expected.len(), WORKERS);
-    let dumps: Vec<_> = (1..=WORKERS + 1)
-        .map(|index| format!("{DUMP_ALL} {index}"))
-        .collect();
-    let dumps: Vec<_> = dumps.iter().map(String::as_str).collect();
-    for engine in Engine::under_test() {
-        let server = Server::launch(&program, engine);
-        let lldb = trace_between(&server, &program, ["main", "workers_done"], start, &dumps);
-        for (tid, expected) in server.worker_tids(WORKERS).into_iter().zip(&expected) {
-            let heading = format!("tid = {tid}\n");
-            let dump = dumps
-                .iter()
-                .find(|dump| lldb.reply(dump).contains(&heading))
-                .unwrap();
-            assert_same_history(&program, region_of(&program, &lldb.history(dump)), expected);
-        }
-    }
-}
-
-#[test]
-fn sixteen_threads_are_exact_per_thread() {
-    assert_every_worker_is_exact(START_PROCESS);
-}
-
-#[test]
-fn sixteen_threads_are_exact_per_cpu() {
-    assert_every_worker_is_exact(&format!("{START_PROCESS} --per-cpu-tracing"));
-}
-
 /// The program measures the same spans itself, so a loaded machine stretches both sides alike.
 #[test]
 fn a_sleep_and_a_busy_loop_show_their_durations() {
@@ -233,6 +198,7 @@ fn a_sleep_and_a_busy_loop_show_their_durations() {
                 .split(' ')
                 .map(|bound| bound.parse().unwrap())
                 .collect();
+            eprintln!("{engine:?}: the {phase} shows {shown} ns, and took {bounds:?}");
             let tolerated = 0.9 * bounds[0]..1.1 * bounds[1];
             assert!(
                 tolerated.contains(&shown),

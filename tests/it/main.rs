@@ -7,6 +7,7 @@ mod conformance;
 mod debugging;
 mod errors;
 mod exactness;
+mod hardware;
 mod lldb_debugging;
 mod lldb_tracing;
 mod real_programs;

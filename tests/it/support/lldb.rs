@@ -1,6 +1,7 @@
 //! Runs the real LLDB in batch mode.
 
 use std::env;
+use std::path::Path;
 use std::process::Command;
 
 use super::{Invocation, Process, Server, hex_number};
@@ -16,11 +17,25 @@ impl Lldb {
     /// Connects with `gdb-remote` and runs the commands. `LLDB` can name another binary.
     pub fn run(server: &Server, program: &Invocation, commands: &[impl AsRef<str>]) -> Self {
         let mut lldb = Command::new(env::var("LLDB").as_deref().unwrap_or("lldb-19"));
+        lldb.arg(&program.path);
+        lldb.arg("-o").arg(format!("gdb-remote {}", server.address));
+        Self::batch(lldb, commands)
+    }
+
+    /// Loads a saved trace and runs the commands. This takes LLDB 22, since 19 crashes on it.
+    pub fn load_trace(description: &Path, commands: &[impl AsRef<str>]) -> Self {
+        let fetch = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/fetch-lldb-22");
+        let binary = String::from_utf8(Process::spawn(&mut Command::new(fetch)).output()).unwrap();
+        let mut lldb = Command::new(binary.trim_end());
+        lldb.arg("-o")
+            .arg(format!("trace load {}", description.display()));
+        Self::batch(lldb, commands)
+    }
+
+    fn batch(mut lldb: Command, commands: &[impl AsRef<str>]) -> Self {
         // LLDB would otherwise ask the distribution's symbol server about every library.
         lldb.env_remove("DEBUGINFOD_URLS");
-        lldb.args(["--batch", "--no-lldbinit", "--no-use-colors"])
-            .arg(&program.path);
-        lldb.arg("-o").arg(format!("gdb-remote {}", server.address));
+        lldb.args(["--batch", "--no-lldbinit", "--no-use-colors"]);
         for command in commands {
             lldb.arg("-o").arg(command.as_ref());
         }

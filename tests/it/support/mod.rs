@@ -54,6 +54,11 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+pub fn online_cpus() -> usize {
+    let count = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN);
+    count.unwrap().unwrap() as usize
+}
+
 fn hex_bytes(text: &str) -> Vec<u8> {
     const_hex::decode(text).unwrap_or_else(|_| panic!("{text:?} is no hex string"))
 }

@@ -10,8 +10,7 @@ pub const ROOMY_TRACE: usize = 1 << 20;
 impl Client {
     /// Starts tracing the listed threads, or with `None` the whole process.
     pub fn try_start_trace(&mut self, tids: Option<&[u64]>, size: usize) -> Result<(), String> {
-        let request = json!({
-            "type": "intel-pt",
+        self.try_start_trace_with(json!({
             "tids": tids,
             "iptTraceSize": size,
             "enableTsc": false,
@@ -19,10 +18,46 @@ impl Client {
             "processBufferSizeLimit": tids.is_none().then_some(1 << 30),
             "perCpuTracing": null,
             "disableCgroupTracing": null,
-        });
-        let reply = self.try_request(&format!("jLLDBTraceStart:{request}"))?;
-        assert_eq!(reply, b"OK");
+        }))
+    }
+
+    /// Sends a trace packet with these fields besides its `type`.
+    pub fn try_trace_request(&mut self, name: &str, mut fields: Value) -> Result<Vec<u8>, String> {
+        fields["type"] = "intel-pt".into();
+        self.try_request(&format!("jLLDBTrace{name}:{fields}"))
+    }
+
+    pub fn try_start_trace_with(&mut self, fields: Value) -> Result<(), String> {
+        assert_eq!(self.try_trace_request("Start", fields)?, b"OK");
         Ok(())
+    }
+
+    pub fn trace_state(&mut self) -> Value {
+        serde_json::from_slice(&self.try_trace_request("GetState", json!({})).unwrap()).unwrap()
+    }
+
+    pub fn try_trace_data(&mut self, fields: Value) -> Result<Vec<u8>, String> {
+        self.try_trace_request("GetBinaryData", fields)
+    }
+
+    /// Each request that the state invites, with its reply, which must have the announced size.
+    /// The process's data comes first, then the threads', then the CPUs'.
+    pub fn fetch_announced_data(&mut self) -> Vec<(Value, Vec<u8>)> {
+        let state = self.trace_state();
+        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+        let mut owners = vec![json!({"binaryData": state["processBinaryData"]})];
+        owners.extend([list(&state["tracedThreads"]), list(&state["cpus"])].concat());
+        let mut data = Vec::new();
+        for owner in owners {
+            for item in list(&owner["binaryData"]) {
+                let request =
+                    json!({"kind": item["kind"], "tid": owner["tid"], "cpuId": owner["id"]});
+                let bytes = self.try_trace_data(request.clone()).unwrap();
+                assert_eq!(item["size"], bytes.len(), "in reply to {request}");
+                data.push((request, bytes));
+            }
+        }
+        data
     }
 
     pub fn trace_thread(&mut self, tid: u64, size: usize) {
@@ -49,8 +84,7 @@ impl Client {
 
     /// Each traced thread and the size that its trace is said to have.
     pub fn traced_threads(&mut self) -> Vec<(u64, usize)> {
-        let reply = self.request(r#"jLLDBTraceGetState:{"type":"intel-pt"}"#);
-        let state: Value = serde_json::from_str(&reply).unwrap();
+        let state = self.trace_state();
         let summary = |thread: &Value| {
             let data = &thread["binaryData"][0];
             assert_eq!(data["kind"], "iptTrace");
@@ -70,8 +104,8 @@ impl Client {
     /// A thread's PT bytes.
     pub fn fetch_trace(&mut self, tid: u64) -> Vec<u8> {
         let announced = self.traced_threads();
-        let request = json!({"type": "intel-pt", "kind": "iptTrace", "tid": tid, "cpuId": null});
-        let trace = self.request_bytes(&format!("jLLDBTraceGetBinaryData:{request}"));
+        let request = json!({"kind": "iptTrace", "tid": tid, "cpuId": null});
+        let trace = self.try_trace_data(request).unwrap();
         let served = (tid, trace.len());
         assert!(
             announced.contains(&served),
