@@ -4,7 +4,7 @@ mod client;
 mod debugging;
 mod engine;
 mod history;
-mod libipt;
+pub mod libipt;
 mod lldb;
 mod process;
 mod program;
