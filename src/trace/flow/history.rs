@@ -210,10 +210,16 @@ impl History {
 
     /// The paths that the history mentions.
     pub fn paths(&self) -> impl Iterator<Item = PathId> {
-        self.records(0).filter_map(|record| match record {
-            Record::Enter(id) => Some(id),
-            _ => None,
-        })
+        self.paths_in(self.oldest()..self.head)
+    }
+
+    pub fn paths_in(&self, positions: Range<u64>) -> impl Iterator<Item = PathId> {
+        let words = self.ring.words();
+        let word_at = |position| words[position as usize & (words.len() - 1)].load(Relaxed);
+        positions
+            .map(word_at)
+            .filter(|&word| word < PAYLOAD_TAG)
+            .map(PathId)
     }
 }
 

@@ -1,12 +1,16 @@
 //! Turns the newest part of a history into PT.
 
-use std::ops::Range;
+use std::{ops::Range, thread};
 
-use super::{BranchKind, Clock, History, Passed, Path, PathId, Paths, Record, Source};
+use super::{BranchKind, Clock, History, Passed, Path, Paths, Record, Source};
 use crate::{
     process::Target,
     pt::{Encoder, Framing, Stream},
 };
+
+/// Fewer words than this are not worth a thread of their own.
+const SMALLEST_SHARE: u64 = 1 << 16;
+const MOST_THREADS: usize = 8;
 
 /// Serves any number of histories while their process stays stopped.
 pub struct Replay<'a> {
@@ -16,6 +20,16 @@ pub struct Replay<'a> {
     source: Source,
     /// For each path, whether its code is unchanged, once we have looked.
     current: Vec<Option<bool>>,
+}
+
+/// What the encoding of any part of one history needs.
+struct Job<'a> {
+    history: &'a History,
+    paths: &'a Paths,
+    current: &'a [Option<bool>],
+    framing: Framing,
+    /// Converts ticks, if the stream is to have timestamps.
+    nanoseconds: Option<&'a (dyn Fn(u64) -> u64 + Sync)>,
 }
 
 #[derive(Clone, Copy)]
@@ -47,6 +61,7 @@ impl<'a> Replay<'a> {
     ) -> Stream {
         // How many records that takes is unknown, so go backwards piece by piece. Each piece
         // ends with the record that the next one begins with.
+        let nanoseconds = self.clock.calibrate();
         let mut pieces = Vec::new();
         let (mut end, mut length) = (history.head(), 0);
         let mut words = (size / 16).max(8192);
@@ -56,9 +71,18 @@ impl<'a> Replay<'a> {
             let start = entry
                 .filter(|_| start > history.oldest())
                 .unwrap_or(history.oldest());
-            let piece = self.encode(history, start..end, framing, timed);
-            length += piece.bytes.len() as u64;
-            pieces.push(piece);
+            self.check_code(history, start..end);
+            let job = Job {
+                history,
+                paths: self.paths,
+                current: &self.current,
+                framing,
+                nanoseconds: timed.then_some(&nanoseconds),
+            };
+            for piece in job.encode_in_parallel(start..end).into_iter().rev() {
+                length += piece.bytes.len() as u64;
+                pieces.push(piece);
+            }
             if length >= size || start == history.oldest() {
                 return pieces.into_iter().rev().collect();
             }
@@ -69,22 +93,55 @@ impl<'a> Replay<'a> {
     }
 
     /// Clients decode against the code that is in memory now, so other code must become a gap.
-    #[inline]
-    fn is_current(&mut self, id: PathId, path: &Path) -> bool {
-        let read = |address, code: &mut [u8]| self.source.read(self.target, address, code);
-        *self.current[id.0 as usize].get_or_insert_with(|| path.is_current(read))
+    fn check_code(&mut self, history: &History, positions: Range<u64>) {
+        for id in history.paths_in(positions) {
+            if let Some(current @ None) = self.current.get_mut(id.0 as usize) {
+                let read = |address, code: &mut [u8]| self.source.read(self.target, address, code);
+                *current = Some(self.paths.get(id).is_some_and(|path| path.is_current(read)));
+            }
+        }
+    }
+}
+
+impl Job<'_> {
+    /// The pieces are in order.
+    fn encode_in_parallel(&self, positions: Range<u64>) -> Vec<Stream> {
+        let Range { start, end } = positions;
+        let worthwhile = (end - start) / SMALLEST_SHARE;
+        if worthwhile < 2 {
+            return vec![self.encode(start..end)];
+        }
+        let cpus = thread::available_parallelism().map_or(1, usize::from);
+        let count = worthwhile.min(cpus.min(MOST_THREADS) as u64);
+        let share = |index| start + (end - start) * index / count;
+        let cuts = (1..count)
+            .filter_map(|index| self.history.find_entry(share(index)..share(index + 1) - 1));
+        let cuts: Vec<u64> = [start].into_iter().chain(cuts).collect();
+        thread::scope(|scope| {
+            let workers: Vec<_> = (cuts.windows(2).map(|pair| pair[0]..pair[1] + 1))
+                .map(|part| {
+                    let own = part.clone();
+                    (
+                        thread::Builder::new().spawn_scoped(scope, || self.encode(own)),
+                        part,
+                    )
+                })
+                .collect();
+            let newest = self.encode(cuts[cuts.len() - 1]..end);
+            let older = workers.into_iter().map(|(worker, part)| {
+                let encoded = worker.ok().and_then(|worker| worker.join().ok());
+                encoded.unwrap_or_else(|| self.encode(part))
+            });
+            older.chain([newest]).collect()
+        })
     }
 
-    fn encode(
-        &mut self,
-        history: &History,
-        positions: Range<u64>,
-        framing: Framing,
-        timed: bool,
-    ) -> Stream {
-        let start = positions.start;
-        let nanoseconds = self.clock.calibrate();
-        let first_time = timed.then(|| nanoseconds(time_near(history, start)));
+    fn encode(&self, positions: Range<u64>) -> Stream {
+        let (history, framing, start) = (self.history, self.framing, positions.start);
+        let first_time = self
+            .nanoseconds
+            .map(|convert| convert(time_near(history, start)));
+        let nanoseconds = |ticks| self.nanoseconds.map_or(0, |convert| convert(ticks));
         let mut encoder = Encoder::new(framing, first_time);
         let mut place = Place::Unknown;
         if let Some(pc) = history.origin_at(start).filter(|_| !framing.block_per_time) {
@@ -96,7 +153,8 @@ impl<'a> Replay<'a> {
             let (pc, passed, next) = match (record, place) {
                 (Record::Enter(id), _) => match self.paths.get(id) {
                     Some(path) => {
-                        let next = self.is_current(id, path).then_some(Place::On(path));
+                        let next =
+                            (self.current[id.0 as usize] == Some(true)).then_some(Place::On(path));
                         (path.start, path.arrival(), next)
                     }
                     None => (place.known_pc(), Passed(0), None),
