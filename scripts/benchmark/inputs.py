@@ -16,11 +16,11 @@ class Inputs:
     """Makes each file in a directory when it is first asked for."""
 
     def __init__(self, directory: Path) -> None:
-        self._directory = directory
+        self.directory = directory
 
     def text(self, megabytes: float) -> str:
         """Lines of made-up words, whose frequencies fall off as a language's do."""
-        path = self._directory / f"{megabytes}MB.txt"
+        path = self.directory / f"{megabytes}MB.txt"
         if not path.exists():
             rng = random.Random(SEED)
             letters = string.ascii_lowercase
@@ -33,14 +33,14 @@ class Inputs:
                     size += file.write(" ".join(line) + "\n")
         return str(path)
 
-    def executable(self, source: str) -> str:
-        return self._compile(source, "gcc", "-O2", "-pthread")
+    def executable(self, source: str, *options: str) -> str:
+        return self._compile(source, "gcc", "-O2", "-pthread", *options)
 
     def preprocessed(self, source: str) -> str:
         return self._compile(source, "g++", "-E")
 
     def _compile(self, source: str, *compiler: str) -> str:
-        path = self._directory / Path(source).stem
+        path = self.directory / Path(source).stem
         if not path.exists():
             subprocess.run([*compiler, SOURCES / source, "-o", path], check=True)
         return str(path)

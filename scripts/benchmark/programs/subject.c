@@ -1,0 +1,57 @@
+// What the debug servers are measured on: subject THREADS DEPTH.
+// Each thread waits DEPTH calls deep, while the main thread works and ticks for ever.
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#define OPAQUE __attribute__((noipa))
+
+unsigned char noise[1 << 20];
+static pthread_barrier_t parked;
+
+OPAQUE void begin(void) {}
+OPAQUE void ready(void) {}
+OPAQUE void tick(void) {}
+
+OPAQUE static long park(long depth) {
+  volatile long locals[24] = {depth, depth * 7919, (long)&depth};
+  if (depth > 0)
+    return park(depth - 1) + locals[1];
+  pthread_barrier_wait(&parked);
+  return pause();
+}
+
+static void *worker(void *depth) { return (void *)park((long)depth); }
+
+OPAQUE static long work(int depth) {
+  char label[200];
+  long sum = depth;
+  if (depth > 0)
+    return work(depth - 1) + sum;
+  ready();
+  for (int i = 0; i < 300; i++) sum += i;
+  for (;;) {
+    memset(label, 'a' + sum % 26, 16);
+    sum += label[3];
+    tick();
+  }
+}
+
+int main(int argc, char **argv) {
+  int threads = atoi(argv[1]);
+  long depth = atoi(argv[2]);
+  for (size_t done = 0; done < sizeof noise;)
+    done += getrandom(noise + done, sizeof noise - done, 0);
+  pthread_attr_t small;
+  pthread_attr_init(&small);
+  pthread_attr_setstacksize(&small, 1 << 16);
+  pthread_barrier_init(&parked, NULL, threads + 1);
+  begin();
+  for (int i = 0; i < threads; i++)
+    if (pthread_create(&(pthread_t){0}, &small, worker, (void *)depth))
+      return 1;
+  pthread_barrier_wait(&parked);
+  return work(10);
+}
