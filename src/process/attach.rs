@@ -19,26 +19,30 @@ impl Debugger {
         {
             return Err(refusal(format!("that is a thread of process {group}")));
         }
-        let seized = seize_all(pid).map_err(refusal)?;
+        let mut seized = seize_all(pid).map_err(refusal)?;
         let open = |&tid: &Tid| Target::open(pid, tid, self.reaper.clone()).ok();
         let target = seized.iter().find_map(open);
-        let mut target = target.ok_or_else(|| refusal("it has exited".into()))?;
-        for tid in seized {
-            let mut thread = Thread::new(tid, None);
-            thread.goal = Some(Motion::Continue);
-            target.threads.insert(tid, thread);
-        }
-        let mut process = Process::new(target, Origin::Attached);
-        process.phase = Phase::Running;
-        self.adopt(process);
+        let target = target.ok_or_else(|| refusal("it has exited".into()))?;
+        self.adopt(Process::new(target, Origin::Attached));
 
         // The client has yet to see the process, so it cannot decide on signals or children.
-        let unattended = super::Policy {
-            passed_signals: u64::MAX,
-            ..Default::default()
-        };
-        let policy = std::mem::replace(&mut self.policy, unattended);
-        self.halt(pid, StopReason::Started);
+        let policy = std::mem::replace(&mut self.policy, super::Policy::UNATTENDED);
+        while !seized.is_empty()
+            && let Some(process) = self.processes.get_mut(&pid)
+        {
+            for tid in seized {
+                process.target.threads.insert(tid, Thread::new(tid, None));
+                self.owners.insert(tid, pid);
+            }
+            for thread in process.target.threads.values_mut() {
+                (thread.goal, thread.reason) = (Some(Motion::Continue), None);
+            }
+            process.phase = Phase::Running;
+            self.halt(pid, StopReason::Started);
+            // A clone that was under way when its caller was seized makes a thread that is not
+            // ours, and only the caller's stop shows that it is over.
+            seized = seize_all(pid).unwrap_or_default();
+        }
         self.policy = policy;
         let Ok(process) = self.process_mut(pid) else {
             self.discard_exit(pid);
