@@ -41,6 +41,8 @@ pub struct Launch {
     pub stdio: Stdio,
     /// Gives it a process group of its own, and none of our other descriptors.
     pub isolated: bool,
+    /// Looks for a bare name only in PATH.
+    pub search_like_shell: bool,
 }
 
 /// All that the child needs, since it must not allocate between fork and exec.
@@ -150,7 +152,7 @@ fn prepare(launch: &Launch) -> Result<Prepared, String> {
     };
     let program = launch.arguments.first().ok_or("no program was named")?;
     Ok(Prepared {
-        path: c_string(locate(program).as_os_str())?,
+        path: c_string(locate(program, launch.search_like_shell).as_os_str())?,
         arguments: (launch.arguments.iter().map(|it| c_string(it))).collect::<Result<_, _>>()?,
         environment: variables.iter().map(entry).collect::<Result<_, _>>()?,
         directory: launch.directory.as_ref().map(open).transpose()?,
@@ -158,14 +160,23 @@ fn prepare(launch: &Launch) -> Result<Prepared, String> {
 }
 
 /// As with other debug servers, a bare name is looked up in the current folder and then in PATH.
-fn locate(program: &OsStr) -> PathBuf {
+fn locate(program: &OsStr, like_shell: bool) -> PathBuf {
     let is_program =
         |path: &PathBuf| path.is_file() && unistd::access(path, AccessFlags::X_OK).is_ok();
-    let here = std::path::absolute(program).ok();
-    let search = env::var_os("PATH").filter(|_| !program.as_bytes().contains(&b'/'));
+    let is_bare = !program.as_bytes().contains(&b'/');
+    let here = std::path::absolute(program)
+        .ok()
+        .filter(|_| !(is_bare && like_shell));
+    let search = env::var_os("PATH").filter(|_| is_bare);
     let folders = search.iter().flat_map(env::split_paths);
     let mut candidates = here.into_iter().chain(folders.map(|it| it.join(program)));
-    candidates.find(is_program).unwrap_or(program.into())
+    // A bare name would make exec look in the current folder after all; an empty one finds nothing.
+    let unfound = if is_bare && like_shell {
+        "".as_ref()
+    } else {
+        program
+    };
+    candidates.find(is_program).unwrap_or(unfound.into())
 }
 
 /// Returns the child, the pipe that lets it exec, and the pipe with its news.

@@ -67,6 +67,7 @@ impl LaunchSettings {
     pub fn take(&mut self, arguments: Vec<Vec<u8>>) -> Outcome<Launch> {
         let settings = std::mem::take(self);
         let mut launch = Launch {
+            search_like_shell: false,
             arguments: arguments.into_iter().map(OsString::from_vec).collect(),
             environment: Some(settings.environment),
             directory: settings.directory,
