@@ -1,5 +1,6 @@
 //! The gdb-remote protocol: bytes to typed requests, and replies to bytes. No system calls.
 
+mod compression;
 mod frame;
 pub mod packets;
 mod reply;

@@ -30,8 +30,9 @@ impl Reply {
         reply
     }
 
-    pub fn of_json(value: &serde_json::Value) -> Self {
-        Self::of_binary(value.to_string())
+    pub fn of_json(value: &impl serde::Serialize) -> Self {
+        // That fails only for keys that JSON cannot have.
+        Self::of_binary(serde_json::to_vec(value).unwrap_or_default())
     }
 
     /// The part of `document` that a `qXfer` read asks for.
@@ -41,6 +42,10 @@ impl Reply {
         let mut reply = Self::of(if part.len() < rest.len() { "m" } else { "l" });
         reply.binary(part);
         reply
+    }
+
+    pub fn after(&self, prefix: &str) -> Self {
+        Self([prefix.as_bytes(), &self.0].concat())
     }
 
     pub fn payload(&self) -> &[u8] {

@@ -18,7 +18,7 @@ pub struct Features {
 
 const ALWAYS_SUPPORTED: &str = "QStartNoAckMode+;qEcho+;native-signals+;QThreadSuffixSupported+;\
     QListThreadsInStopReply+;QNonStop+;QPassSignals+;qXfer:features:read+;qXfer:auxv:read+;\
-    qXfer:libraries-svr4:read+;qXfer:siginfo:read+";
+    qXfer:libraries-svr4:read+;qXfer:siginfo:read+;SupportedCompressions=zlib-deflate";
 
 impl Session<'_> {
     pub(super) fn handle_connection(&mut self, request: Connection) -> Eventually {
@@ -30,6 +30,14 @@ impl Session<'_> {
             Connection::ServerVersion => return Ok(Some(server_version())),
             Connection::NoAcks => self.link.stop_acknowledging(),
             Connection::ErrorStrings => self.link.error_strings = true,
+            Connection::Compression(method) if method == b"zlib-deflate" => {
+                self.link.send(&Reply::ok());
+                self.link.compressing = true;
+                return Ok(None);
+            }
+            Connection::Compression(_) => {
+                return Err(Failure::new("the only compression is zlib-deflate"));
+            }
             // The suffix is understood whether or not the client asks first.
             Connection::ThreadSuffix => {}
             Connection::ListThreadsInStopReply => self.features.threads_in_stop_reply = true,

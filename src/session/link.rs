@@ -1,6 +1,9 @@
 //! Packets over a stream: acknowledgements, and the answers that need no handler.
 
-use std::io;
+use std::{
+    io,
+    time::{Duration, Instant},
+};
 
 use bytes::BytesMut;
 
@@ -12,6 +15,8 @@ use crate::{
 };
 
 const READ_SIZE: usize = 64 << 10;
+/// A client that answers this quickly is on this machine or next to it.
+const NEAR: Duration = Duration::from_micros(400);
 const MOST_BYTES_LOGGED: usize = 512;
 
 pub enum Incoming {
@@ -32,6 +37,11 @@ pub struct Link {
     latest: Option<Reply>,
     acknowledging: bool,
     pub error_strings: bool,
+    pub compressing: bool,
+    /// When the latest reply was queued, until the next request.
+    replied_at: Option<Instant>,
+    /// The shortest time so far from a reply to the next request.
+    round_trip: Option<Duration>,
     patience: Patience,
 }
 
@@ -52,12 +62,20 @@ impl Link {
             latest: None,
             acknowledging: true,
             error_strings: false,
+            compressing: false,
+            replied_at: None,
+            round_trip: None,
             patience: Patience::default(),
         }
     }
 
     pub fn stop_acknowledging(&mut self) {
         (self.acknowledging, self.latest) = (false, None);
+    }
+
+    /// The round trip, if it is long enough for saving round trips and bytes to be worth some work.
+    pub fn distance(&self) -> Option<Duration> {
+        self.round_trip.filter(|&time| time > NEAR)
     }
 
     /// Waits for something that needs a handler. With `idle`, nothing else is going on, so it
@@ -115,6 +133,8 @@ impl Link {
             // Without acknowledgements the protocol has the receiver ignore checksums.
             Frame::Packet(payload) | Frame::Suspect(payload) => {
                 log("<-", &payload);
+                let time = self.replied_at.take().map(|at| at.elapsed());
+                self.round_trip = self.round_trip.into_iter().chain(time).min();
                 protocol::parse(&payload)
             }
         };
@@ -142,14 +162,26 @@ impl Link {
 
     pub fn send(&mut self, reply: &Reply) {
         log("->", reply.payload());
-        protocol::write_frame(&mut self.output, Opening::Reply, reply.payload());
+        self.write(Opening::Reply, reply);
+        self.replied_at = Some(Instant::now());
         self.latest = self.acknowledging.then(|| reply.clone());
     }
 
     pub fn notify(&mut self, name: &str, reply: &Reply) {
-        let payload = [name.as_bytes(), b":", reply.payload()].concat();
-        log("-%", &payload);
-        protocol::write_frame(&mut self.output, Opening::Notification, &payload);
+        let notification = reply.after(&format!("{name}:"));
+        log("-%", notification.payload());
+        self.write(Opening::Notification, &notification);
+    }
+
+    fn write(&mut self, opening: Opening, reply: &Reply) {
+        let packed = self
+            .compressing
+            .then(|| reply.packed(self.distance().is_some()));
+        protocol::write_frame(
+            &mut self.output,
+            opening,
+            packed.as_ref().unwrap_or(reply).payload(),
+        );
     }
 
     /// Sends all that was queued. Cancelling it loses nothing.

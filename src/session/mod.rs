@@ -1,5 +1,6 @@
 //! One client's conversation: short handlers, grouped by feature.
 
+mod ahead;
 mod connection;
 mod console;
 mod execution;
@@ -18,6 +19,7 @@ mod registers;
 mod selection;
 mod stop_reply;
 mod threads;
+mod threads_info;
 mod trace;
 
 use std::io;

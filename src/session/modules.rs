@@ -38,7 +38,7 @@ pub fn describe_all(paths: impl Iterator<Item = PathBuf>, target: Option<&Target
             "file_size": module.size,
         }))
     });
-    Reply::of_json(&modules.collect())
+    Reply::of_json(&modules.collect::<Vec<_>>())
 }
 
 fn mapped_files(target: Option<&Target>) -> Vec<PathBuf> {

@@ -1,8 +1,6 @@
-//! How a stop is described, in stop replies and in `jThreadsInfo`.
+//! How a stop is described in stop replies.
 
-use serde_json::{Map, Value, json};
-
-use super::{Outcome, Session};
+use super::{Outcome, Session, ahead::Allowance};
 use crate::{
     process::{
         Exit, Pid, StopReason, Target, Thread, Tid,
@@ -12,13 +10,13 @@ use crate::{
 };
 
 /// A stop in LLDB's terms.
-struct Summary {
-    signal: i32,
-    reason: Option<&'static str>,
-    description: Option<String>,
+pub(super) struct Summary {
+    pub signal: i32,
+    pub reason: Option<&'static str>,
+    pub description: Option<String>,
 }
 
-fn summarise(thread: &Thread) -> Summary {
+pub(super) fn summarise(thread: &Thread) -> Summary {
     let trap = |reason| (libc::SIGTRAP, Some(reason), None);
     let (signal, reason, description) = match thread.reason() {
         None | Some(StopReason::Requested) => (0, None, None),
@@ -52,7 +50,7 @@ fn summarise(thread: &Thread) -> Summary {
 }
 
 /// Calls `visit` with the number and value of each register that `wanted` picks.
-fn each_register(
+pub(super) fn each_register(
     target: &Target,
     thread: &Thread,
     wanted: impl Fn(&Register) -> bool,
@@ -135,6 +133,18 @@ impl Session<'_> {
                 reply.hex([number as u8]).text(":").hex(value).text(";");
             },
         );
+        // Only LLDB asks for the thread list, and only it knows this field.
+        if let Some(round_trip) = self
+            .link
+            .distance()
+            .filter(|_| self.features.threads_in_stop_reply)
+            && let Some((address, bytes)) = Allowance::worth(round_trip).spend(target, thread, 1)
+        {
+            reply
+                .text(format_args!("memory:{address:#x}="))
+                .hex(bytes)
+                .text(";");
+        }
         if let Some(reason) = summary.reason {
             reply.field("reason", reason);
         }
@@ -159,29 +169,4 @@ fn list_threads(reply: &mut Reply, target: &Target) {
         pcs += &format!("{}{pc:016x}", if index == 0 { "" } else { "," });
     }
     reply.text(";").field("thread-pcs", pcs);
-}
-
-pub(super) fn describe_thread(target: &Target, thread: &Thread) -> Value {
-    let mut registers = Map::new();
-    let locates_frame = |register: &Register| matches!(register.role, Some("pc" | "sp" | "fp"));
-    each_register(target, thread, locates_frame, |number, value| {
-        registers.insert(number.to_string(), const_hex::encode(value).into());
-    });
-    let summary = summarise(thread);
-    let mut description = json!({ "tid": thread.tid().0, "registers": registers });
-    if let Some(name) = target.thread_name(thread.tid()) {
-        description["name"] = String::from_utf8_lossy(&name).into();
-    }
-    if let Some(reason) = summary.reason {
-        description["reason"] = reason.into();
-        description["signal"] = summary.signal.into();
-    }
-    if let Some(text) = summary.description {
-        description["description"] = text.into();
-    }
-    // LLDB takes the child from here when it reads the stop out of this list.
-    if let Some(StopReason::Fork(child) | StopReason::Vfork(child)) = thread.reason() {
-        description["description"] = format!("{child} {child}").into();
-    }
-    description
 }

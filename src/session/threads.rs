@@ -1,4 +1,4 @@
-use super::{Outcome, Session, stop_reply::describe_thread};
+use super::{Outcome, Session};
 use crate::protocol::{Failure, Id, Reply, ThreadId, packets::Threads};
 
 impl Session<'_> {
@@ -30,13 +30,7 @@ impl Session<'_> {
                 let (target, thread) = self.thread(Some(id))?;
                 return Ok(self.stop_reply(target, thread));
             }
-            Threads::DescribeAll => {
-                let target = self.target()?;
-                let threads = target
-                    .threads()
-                    .map(|thread| describe_thread(target, thread));
-                return Ok(Reply::of_json(&threads.collect()));
-            }
+            Threads::DescribeAll => return self.describe_threads(),
         }
         Ok(Reply::ok())
     }

@@ -1,7 +1,7 @@
-use nom::{Parser, bytes::complete::tag, character::complete::u32, combinator::rest, sequence::delimited};
+use nom::{Parser, bytes::complete::{tag, take_till}, character::complete::u32, combinator::rest, sequence::delimited};
 
 use super::Packet;
-use crate::protocol::syntax::flag;
+use crate::protocol::syntax::{Parsed, flag};
 
 /// How the two sides talk.
 #[derive(Clone, Debug)]
@@ -10,6 +10,8 @@ pub enum Connection {
     Supported(Vec<String>),
     NoAcks,
     ErrorStrings,
+    /// With the method's name.
+    Compression(Vec<u8>),
     ThreadSuffix,
     ListThreadsInStopReply,
     NonStop(bool),
@@ -25,6 +27,11 @@ fn features(text: &[u8]) -> Connection {
     Connection::Supported(text.split(';').map(String::from).collect())
 }
 
+fn compression(input: &[u8]) -> Parsed<'_, Connection> {
+    let method = delimited(tag("type:"), take_till(|byte| byte == b';'), rest);
+    method.map(|name: &[u8]| Connection::Compression(name.to_vec())).parse(input)
+}
+
 impl Connection {
     pub(super) const PACKETS: &[Packet] = &[
         bare!("qSupported", Self::Supported(Vec::new())),
@@ -33,6 +40,7 @@ impl Connection {
         with!("qSupported;", rest.map(features)),
         bare!("QStartNoAckMode", Self::NoAcks),
         bare!("QEnableErrorStrings", Self::ErrorStrings),
+        with!("QEnableCompression:", compression),
         bare!("QThreadSuffixSupported", Self::ThreadSuffix),
         bare!("QListThreadsInStopReply", Self::ListThreadsInStopReply),
         with!("QNonStop:", flag.map(Self::NonStop)),

@@ -6,7 +6,7 @@ mod lockstep;
 mod runtimes;
 mod unusual_programs;
 
-use crate::support::{Client, Engine, Invocation, Server, Stop};
+use crate::support::{Client, Engine, Invocation, Server, Stop, libipt};
 
 /// A program at its first instruction, traced, whose signals and children are left to it.
 fn translated(options: &[&str], program: &Invocation) -> (Server, Client) {
@@ -30,9 +30,6 @@ fn engine_description(client: &mut Client) -> String {
     client.request("jLLDBTraceSupported")
 }
 
-#[allow(clippy::duplicate_mod, dead_code)]
-#[path = "../support/libipt.rs"]
-mod libipt;
 impl Client {
     /// A thread's history, which must have no error, and the number of gaps in it.
     pub fn history_and_gaps(&mut self, tid: u64) -> (Vec<u64>, usize) {
