@@ -3,6 +3,7 @@
 mod access;
 mod advice;
 mod connecting;
+mod distance;
 mod files;
 pub mod helpers;
 mod launching;
