@@ -18,6 +18,10 @@ NARROW = (0.001, 10e6)
 LOOPBACK = (0.0, float("inf"))
 
 
+def each(option: str, values: list[str]) -> list[str]:
+    return [word for value in values for word in (option, value)]
+
+
 @dataclass(frozen=True)
 class Outcome:
     seconds: float
@@ -49,21 +53,20 @@ class Session:
                 text=True,
             )
         frames = re.findall(r"#\d+:? +0x.*|\b(?:depth|sum) = .*", output)
-        # A waiting thread may or may not have got from the barrier to `pause`.
         return Outcome(*link.between_marks(), [f for f in frames if "subject.c" in f or " = " in f])
 
     def _lldb(self, program: str, port: int) -> list[str]:
         mark = f"process plugin packet send {MARK}"
         opening = [f"gdb-remote {port}", "breakpoint set --name ready", "continue"]
         commands = [*opening, mark, *self.commands, mark, "kill"]
-        return [tool("lldb-19"), "--batch", "--no-lldbinit", program, *(f"-o{c}" for c in commands)]
+        return [tool("lldb-19"), "--batch", "--no-lldbinit", program, *each("-o", commands)]
 
     def _gdb(self, program: str, port: int) -> list[str]:
         mark = f"maintenance packet {MARK}"
         opening = ["break ready", "continue"]
         commands = [*opening, mark, *self.commands] if self.commands else [mark, *opening]
         commands = [f"target remote :{port}", *commands, mark, "kill"]
-        return [tool("gdb"), "--batch", "--nx", program, *(f"-ex={c}" for c in commands)]
+        return [tool("gdb"), "--batch", "--nx", program, *each("-ex", commands)]
 
 
 STEPS = (

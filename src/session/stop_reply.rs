@@ -124,6 +124,7 @@ impl Session<'_> {
         }
         if self.features.threads_in_stop_reply {
             list_threads(&mut reply, target);
+            super::threads_info::add_other_stops(&mut reply, target);
         }
         each_register(
             target,

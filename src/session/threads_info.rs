@@ -56,6 +56,20 @@ impl Session<'_> {
     }
 }
 
+/// Without this in a stop reply, LLDB asks each thread in turn why it stopped.
+pub(super) fn add_other_stops(reply: &mut Reply, target: &Target) {
+    if target.threads().nth(1).is_some() {
+        let eventful = target.threads().filter(|thread| thread.reason().is_some());
+        let described: Vec<_> = eventful
+            .map(|thread| describe(target, thread, None))
+            .collect();
+        reply.hex_field(
+            "jstopinfo",
+            serde_json::to_vec(&described).unwrap_or_default(),
+        );
+    }
+}
+
 fn describe(target: &Target, thread: &Thread, stack: Option<(u64, Vec<u8>)>) -> Description {
     let mut registers = BTreeMap::new();
     // The variables of a stack's frames may be in any register.

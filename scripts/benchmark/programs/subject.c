@@ -53,5 +53,7 @@ int main(int argc, char **argv) {
     if (pthread_create(&(pthread_t){0}, &small, worker, (void *)depth))
       return 1;
   pthread_barrier_wait(&parked);
+  // Stacks are compared, so let every thread reach `pause`.
+  usleep(depth ? 300000 : 0);
   return work(10);
 }

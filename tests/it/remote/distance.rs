@@ -69,3 +69,25 @@ fn a_distant_lldb_shows_the_same_without_reading_the_stack() {
     assert!(!while_showing.contains("$x7fffffff"), "{while_showing}");
     assert!(replies.contains("$C"), "nothing was compressed");
 }
+
+#[test]
+fn lldb_need_not_ask_each_thread_why_it_stopped() {
+    let program = Program::new("workers.c").arg(4);
+    let mut server = Server::launch(&program, None);
+    let link;
+    (server.address, link) = slow_link(server.address);
+    let stop = Lldb::break_at("workers_done");
+    let lldb = Lldb::run(
+        &server,
+        &program,
+        &[&stop, "continue", "finish", "thread list"],
+    );
+    lldb.expect("thread list", &["stop reason = step out", "thread #5"]);
+    let [requests, _] = link.join().unwrap();
+    assert!(
+        !requests
+            .escape_ascii()
+            .to_string()
+            .contains("qThreadStopInfo")
+    );
+}
