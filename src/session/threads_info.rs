@@ -17,7 +17,7 @@ use crate::{
 /// Sending the stacks of all threads may take as long as this many round trips.
 const ROUND_TRIPS_FOR_STACKS: u32 = 4;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Description {
     #[serde(skip_serializing_if = "Option::is_none")]
     description: Option<String>,
@@ -27,6 +27,7 @@ struct Description {
     name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'static str>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     registers: BTreeMap<usize, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     signal: Option<i32>,
@@ -59,10 +60,15 @@ impl Session<'_> {
 /// Without this in a stop reply, LLDB asks each thread in turn why it stopped.
 pub(super) fn add_other_stops(reply: &mut Reply, target: &Target) {
     if target.threads().nth(1).is_some() {
-        let eventful = target.threads().filter(|thread| thread.reason().is_some());
-        let described: Vec<_> = eventful
-            .map(|thread| describe(target, thread, None))
-            .collect();
+        // A thread that is left out would cost a request for its pc. Its name can wait.
+        let entry = |thread: &Thread| match thread.reason() {
+            Some(_) => describe(target, thread, None),
+            None => Description {
+                tid: thread.tid().0,
+                ..Description::default()
+            },
+        };
+        let described: Vec<_> = target.threads().map(entry).collect();
         reply.hex_field(
             "jstopinfo",
             serde_json::to_vec(&described).unwrap_or_default(),

@@ -84,10 +84,6 @@ fn lldb_need_not_ask_each_thread_why_it_stopped() {
     );
     lldb.expect("thread list", &["stop reason = step out", "thread #5"]);
     let [requests, _] = link.join().unwrap();
-    assert!(
-        !requests
-            .escape_ascii()
-            .to_string()
-            .contains("qThreadStopInfo")
-    );
+    let requests = requests.escape_ascii().to_string();
+    assert!(!requests.contains("qThreadStopInfo") && !requests.contains("$p10;"));
 }
