@@ -11,8 +11,8 @@ use crate::pt::{self, Cause, Decoder, Exit, Gap, Memory, Run, Sink};
 /// A thread's trace is decoded in pieces of about this size, between which the user hears of it.
 const PIECE_SIZE: usize = 64 << 10;
 
-/// Is told of each further number of trace bytes that are done.
-pub type Progress<'a> = &'a mut dyn FnMut(u64);
+/// Is told of each further number of trace bytes that are done. An error ends the work.
+pub type Progress<'a> = &'a mut dyn FnMut(u64) -> Result<()>;
 
 /// Indices into a recording's processes and their threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -97,7 +97,7 @@ impl Recording {
             let entry = states.entry(id);
             let (state, seam) = entry.or_insert_with(|| (visitor.begin(id), Seam::default()));
             visitor.piece(state, &piece, seam)?;
-            progress(piece.bytes.len() as u64);
+            progress(piece.bytes.len() as u64)?;
             if let Some((state, _)) = piece.is_last.then(|| states.remove(&id)).flatten() {
                 visitor.end(id, state)?;
             }

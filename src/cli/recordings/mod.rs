@@ -2,6 +2,7 @@
 
 mod read;
 mod record;
+mod signals;
 
 use std::{fmt::Display, process::ExitCode};
 

@@ -7,11 +7,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::remark;
+use super::{
+    remark,
+    signals::{die_of, ending_signals, listen},
+};
 use crate::recording::{
     Progress, Recording,
     export::Format,
@@ -77,9 +80,19 @@ pub fn export(arguments: &ExportArguments) -> Result<ExitCode> {
     let (recording, format) = (Recording::open(&arguments.recording)?, arguments.format);
     let destination = format.destination(&arguments.output, arguments.force)?;
     recording.problems.iter().for_each(remark);
-    let export = |progress: Progress| recording.export(format, &destination, progress);
-    let remarks = with_progress(&recording, format.passes(), export)?;
-    remarks.iter().for_each(remark);
+    // Dying at once would leave a large, half-written draft behind.
+    let (signals, mut signal) = (listen(ending_signals())?, None);
+    let outcome = with_progress(&recording, format.passes(), |progress| {
+        recording.export(format, &destination, &mut |bytes| {
+            signal = signals.read_signal()?;
+            ensure!(signal.is_none(), "interrupted");
+            progress(bytes)
+        })
+    });
+    if let Some(signal) = signal {
+        return Ok(die_of(signal.ssi_signo as i32));
+    }
+    outcome?.iter().for_each(remark);
     Ok(ExitCode::SUCCESS)
 }
 
@@ -96,6 +109,7 @@ fn with_progress<T>(recording: &Recording, passes: u64, work: impl FnOnce(Progre
             bar.set_draw_target(ProgressDrawTarget::stderr());
         }
         bar.inc(bytes);
+        Ok(())
     });
     bar.finish_and_clear();
     outcome

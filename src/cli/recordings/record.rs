@@ -6,21 +6,23 @@ use anyhow::{Result, bail};
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::{
-        prctl,
-        signal::{self, SigHandler, SigSet, Signal},
-        signalfd::{SfdFlags, SignalFd, siginfo},
+        signal::{self, Signal},
+        signalfd::{SignalFd, siginfo},
     },
 };
 use tokio::io::unix::AsyncFd;
 
-use super::remark;
+use super::{
+    remark,
+    signals::{die_of, ending_signals, listen},
+};
 use crate::{
     cli::{
         announce,
         arguments::{Log, Trace},
         logging,
     },
-    process::{self, Exit, Pid, Tid, signal_bit, status_field},
+    process::{self, Exit, Pid},
     recording::{
         Destination, Flight, News, Plan, Reason, Recording, Subject,
         report::{Options, Report},
@@ -168,28 +170,13 @@ async fn fly(subject: Subject, plan: Plan, signals: &SignalFd) -> Result<Landing
 }
 
 fn tell_of_crash(recording: &Recording) {
-    let report = Report::new(recording, Options::default(), &mut |_| {});
+    let report = Report::new(recording, Options::default(), &mut |_| Ok(()));
     for process in report.iter().flat_map(|report| &report.processes) {
         for thread in &process.threads {
             let (headline, moments) = (process.headline(), thread.last_moments());
             announce::say(&format!("tracestub: process {headline}{moments}"));
         }
     }
-}
-
-/// Under `nohup`, a hangup does not end the recording.
-fn ending_signals() -> SigSet {
-    let ignored = status_field(Tid::leader_of(Pid::this()), "SigIgn");
-    let ignored = ignored.and_then(|mask| u64::from_str_radix(&mask, 16).ok());
-    let hangup = (ignored.unwrap_or(0) & signal_bit(libc::SIGHUP) == 0).then_some(Signal::SIGHUP);
-    let always = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT];
-    always.into_iter().chain(hangup).collect()
-}
-
-/// Unlike a handler, this tells who sent each signal and leaves the program's dispositions alone.
-fn listen(signals: SigSet) -> nix::Result<SignalFd> {
-    signals.thread_block()?;
-    SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)
 }
 
 /// What a terminal sends has reached the program already.
@@ -222,17 +209,4 @@ fn wait_for(pid: Pid, signals: &SignalFd) -> Result<Exit> {
             pass_on(&signal, pid);
         }
     }
-}
-
-/// Ends as the program did, but with no core dump of our own.
-fn die_of(number: process::Signal) -> ExitCode {
-    let _ = prctl::set_dumpable(false);
-    if let Ok(signal) = Signal::try_from(number) {
-        // SAFETY: the default action involves no handler.
-        let _ = unsafe { signal::signal(signal, SigHandler::SigDfl) };
-        let _ = SigSet::from(signal).thread_unblock();
-    }
-    // SAFETY: takes no pointer.
-    unsafe { libc::raise(number) };
-    (128 + number as u8).into()
 }

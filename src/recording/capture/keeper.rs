@@ -79,6 +79,7 @@ pub struct Keeper {
     /// `None` while the present image is not traced.
     camera: Option<Camera>,
     remains: Rc<RefCell<Remains>>,
+    last_stopped: Option<Tid>,
 }
 
 impl Keeper {
@@ -87,6 +88,7 @@ impl Keeper {
             tracer: Tracer::new(settings),
             camera: None,
             remains,
+            last_stopped: None,
         }
     }
 
@@ -126,6 +128,7 @@ impl Engine for Keeper {
     }
 
     fn resume(&mut self, target: &mut Target, tid: Tid, motion: Motion) -> process::Result<Pace> {
+        self.last_stopped.take_if(|stopped| *stopped == tid);
         self.tracer.resume(target, tid, motion)
     }
 
@@ -135,6 +138,7 @@ impl Engine for Keeper {
         tid: Tid,
         mut signal: Option<&mut SigInfo>,
     ) -> process::Result<()> {
+        self.last_stopped = Some(tid);
         let outcome = self.tracer.stopped(target, tid, signal.as_deref_mut());
         if let Some(info) = signal {
             (self.remains.borrow_mut().signals).insert(info.signal, (tid, *info));
@@ -155,6 +159,14 @@ impl Engine for Keeper {
                     let _ = self.tracer.changed(target, Change::Halted);
                 }
                 self.keep(target, &[tid], is_last);
+                // A thread that is killed while it exits by itself skips its last stop.
+                if self.last_stopped != Some(tid)
+                    && self.tracer.follows(tid)
+                    && let Some(capture) = self.remains.borrow_mut().captures.back_mut()
+                {
+                    let note = format!("thread {tid} vanished, so its last moments may be missing");
+                    capture.problems.push(note);
+                }
             }
             // The old image is gone, and with it the code that the caller of exec ran.
             Change::Exec { .. } => (self.camera, *self.remains.borrow_mut()) = Default::default(),

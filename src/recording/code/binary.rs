@@ -93,7 +93,7 @@ impl Binary {
         object::File::parse(&*self.file.bytes).ok()
     }
 
-    /// Stays the same if the file is stripped, unless a code segment holds the ELF header too.
+    /// Stays the same if the file is stripped, which is why it leaves out the ELF header.
     pub fn code_checksum(&self) -> u32 {
         const HEADER_SIZE: usize = 64;
         let mut checksum = crc32fast::Hasher::new();

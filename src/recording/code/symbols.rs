@@ -71,12 +71,18 @@ impl Symbols {
             .filter_map(|it| elf.section_by_name(it))
         {
             let range = section.address()..section.address().saturating_add(section.size());
-            ranked.push(((0, false, 0, 0), span(range, None, true)));
+            ranked.push(((0, false, 0, false, 0), span(range, None, true)));
         }
         for file in binary.symbol_files() {
             for (symbol, name) in function_symbols(&file) {
                 let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
-                let rank = (1, symbol.is_local(), underscores, name.len());
+                let rank = (
+                    1,
+                    symbol.is_local(),
+                    underscores,
+                    symbol.is_weak(),
+                    name.len(),
+                );
                 let range = symbol.address()..symbol.address().saturating_add(symbol.size());
                 ranked.push((rank, span(range, Some(&name), false)));
             }
@@ -85,7 +91,7 @@ impl Symbols {
         let unnamed = described
             .iter()
             .map(|it| span(it.range.clone(), None, false));
-        ranked.extend(unnamed.map(|span| ((2, false, 0, 0), span)));
+        ranked.extend(unnamed.map(|span| ((2, false, 0, false, 0), span)));
         ranked.sort_by_key(|(rank, span)| (span.range.start, *rank));
 
         let mut spans = without_overlap(ranked.into_iter().map(|(_, span)| span), binary);

@@ -70,7 +70,7 @@ pub fn write(recording: &Recording, draft: &Draft, progress: Progress) -> Result
         output.write(&bytes)?;
         output.write(trace)?;
         output.write(&[0; 8][..padded(trace) - trace.len()])?;
-        progress(trace.len() as u64);
+        progress(trace.len() as u64)?;
     }
     output.finish()
 }

@@ -65,7 +65,7 @@ impl Tally {
     fn hottest(&self, functions: &Functions) -> Vec<HotFunction> {
         let counted = (0..).map(FunctionId).zip(&self.counts);
         let mut counted: Vec<_> = counted.filter(|(_, it)| it.instructions > 0).collect();
-        counted.sort_by_key(|(_, counts)| Reverse(counts.instructions));
+        counted.sort_by_key(|&(id, it)| (Reverse(it.instructions), functions[id].address));
         let describe = |&(id, counts): &(FunctionId, &Counts)| HotFunction {
             function: functions[id].name.clone(),
             module: functions.module_name(id).map(Into::into),

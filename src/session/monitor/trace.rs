@@ -111,7 +111,7 @@ fn calls(tracer: &mut Tracer, target: &Target, words: &[&str], current: Tid) -> 
         .transpose()?;
     let tid = tid.map_or(current, |tid| Tid(tid.cast_signed()));
     let recording = recording::snapshot(tracer, target, Some(tid))?;
-    let report = Report::new(&recording, options, &mut |_| {})?;
+    let report = Report::new(&recording, options, &mut |_| Ok(()))?;
     let mut text = warnings(&report.problems);
     for thread in report.processes.iter().flat_map(|process| &process.threads) {
         write!(text, "{}", thread.last_moments())?;

@@ -1,0 +1,39 @@
+//! Signals that end a command only after it has tidied up.
+
+use std::process::ExitCode;
+
+use nix::sys::{
+    prctl,
+    signal::{self, SigHandler, SigSet, Signal},
+    signalfd::{SfdFlags, SignalFd},
+};
+
+use crate::process::{self, Pid, Tid, signal_bit, status_field};
+
+/// Under `nohup`, a hangup ends nothing.
+pub fn ending_signals() -> SigSet {
+    let ignored = status_field(Tid::leader_of(Pid::this()), "SigIgn");
+    let ignored = ignored.and_then(|mask| u64::from_str_radix(&mask, 16).ok());
+    let hangup = (ignored.unwrap_or(0) & signal_bit(libc::SIGHUP) == 0).then_some(Signal::SIGHUP);
+    let always = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT];
+    always.into_iter().chain(hangup).collect()
+}
+
+/// Unlike a handler, this tells who sent each signal and leaves the program's dispositions alone.
+pub fn listen(signals: SigSet) -> nix::Result<SignalFd> {
+    signals.thread_block()?;
+    SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)
+}
+
+/// Ends by this signal, but with no core dump.
+pub fn die_of(number: process::Signal) -> ExitCode {
+    let _ = prctl::set_dumpable(false);
+    if let Ok(signal) = Signal::try_from(number) {
+        // SAFETY: the default action involves no handler.
+        let _ = unsafe { signal::signal(signal, SigHandler::SigDfl) };
+        let _ = SigSet::from(signal).thread_unblock();
+    }
+    // SAFETY: takes no pointer.
+    unsafe { libc::raise(number) };
+    (128 + number as u8).into()
+}
