@@ -171,7 +171,8 @@ impl Backend for Software {
 
     fn warnings(&self) -> Vec<String> {
         let explain = |why| format!("Tracing uses the slow step engine, because {why}");
-        Vec::from_iter(self.recorder.fallback_reason().map(explain))
+        let fallback = self.recorder.fallback_reason().map(explain);
+        Vec::from_iter(self.recorder.end_reason().or(fallback))
     }
 
     fn cpu_info(&self) -> Vec<u8> {

@@ -3,6 +3,7 @@
 //! None of them changes the flags. They are fixed byte patterns, so they are written directly.
 
 use super::{
+    marks::Marks,
     recipe::{Mark, Pc, Recipe},
     runtime::Slot,
 };
@@ -40,7 +41,7 @@ pub struct Assembler {
     /// The address of `bytes[0]`.
     origin: u32,
     bytes: Vec<u8>,
-    pub marks: Vec<Mark>,
+    marks: Marks,
     /// Where, and with which pc, an instruction would extend the latest copied run.
     copy_continues: Option<(u32, u64)>,
 }
@@ -66,21 +67,12 @@ impl Assembler {
 
     /// `recipe` holds from here on.
     pub fn mark(&mut self, recipe: Recipe) {
-        let address = self.here();
-        self.marks.pop_if(|last| last.address == address);
-        if self.marks.last().is_none_or(|last| last.recipe != recipe) {
-            self.marks.push(Mark { address, recipe });
-        }
+        self.marks.add(self.here(), recipe);
     }
 
     /// Writes the program's instruction at `pc` unchanged. Whatever follows needs a new mark.
     pub fn copy_instruction(&mut self, bytes: &[u8], pc: u64, state: &Recipe) {
-        if self.copy_continues != Some((self.here(), pc))
-            || self
-                .marks
-                .last()
-                .is_some_and(|last| last.address == self.here())
-        {
+        if self.copy_continues != Some((self.here(), pc)) || self.marks.has_one_at(self.here()) {
             self.mark(Recipe {
                 pc: Pc::Copied(pc),
                 ..*state
@@ -90,10 +82,9 @@ impl Assembler {
         self.copy_continues = Some((self.here(), pc + bytes.len() as u64));
     }
 
-    pub fn find_mark(&self, address: u64) -> Option<&Mark> {
-        let after = (self.marks).partition_point(|mark| u64::from(mark.address) <= address);
-        let inside = address < self.here().into();
-        self.marks[..after].last().filter(|_| inside)
+    pub fn find_mark(&self, address: u64) -> Option<Mark> {
+        let address = u32::try_from(address).ok().filter(|&it| it < self.here())?;
+        self.marks.find(address)
     }
 
     pub fn raw(&mut self, bytes: &[u8]) {

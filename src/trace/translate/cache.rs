@@ -83,7 +83,7 @@ impl Cache {
         }
     }
 
-    pub fn mark_at(&self, address: u64) -> Option<&Mark> {
+    pub fn mark_at(&self, address: u64) -> Option<Mark> {
         let in_fragment = self.hot.find_mark(address);
         in_fragment.or_else(|| self.links.cold.find_mark(address))
     }
@@ -100,8 +100,8 @@ impl Cache {
             };
             self.discard(key.pc..key.pc + 1, |fragment| stale(fragment, paths));
         }
-        if let Some(doors) = self.links.doors(key) {
-            return Ok(doors.body);
+        if let Some(body) = self.links.body(key) {
+            return Ok(body);
         }
         if self.known_region(key.pc).is_none() {
             let regions = target.regions().unwrap_or_default().into_iter();
@@ -129,7 +129,7 @@ impl Cache {
     /// Translates one fragment that may be needed soon; false if there is none.
     pub fn work_ahead(&mut self, target: &Target, paths: &mut Paths) -> bool {
         while let Some((key, lookahead)) = self.likely.pop_front() {
-            if self.links.doors(key).is_none() {
+            if self.links.body(key).is_none() {
                 let _ = self.translate(target, paths, key, lookahead);
                 return true;
             }
@@ -187,7 +187,7 @@ impl Cache {
 
         // What follows the latest miss is the most urgent.
         let successors = self.successors.drain(..).filter(|_| lookahead > 0);
-        for key in successors.filter(|&key| self.links.doors(key).is_none()) {
+        for key in successors.filter(|&key| self.links.body(key).is_none()) {
             self.likely.push_front((key, lookahead - 1));
         }
         self.likely.truncate(MOST_QUEUED);
@@ -256,8 +256,7 @@ impl Cache {
         for dependents in self.by_page.range_mut(pages).map(|entry| entry.1) {
             dependents.retain(|&index| {
                 let fragment = &self.fragments[index as usize];
-                let doors = self.links.doors(fragment.key);
-                if doors.is_none_or(|doors| doors.body != fragment.body) {
+                if self.links.body(fragment.key) != Some(fragment.body) {
                     return false;
                 }
                 let stale = is_stale(fragment);

@@ -6,6 +6,7 @@
 //! store, so threads keep running meanwhile.
 
 use std::{
+    num::NonZeroU32,
     ops::Range,
     sync::{Arc, atomic::Ordering::Release},
 };
@@ -41,19 +42,20 @@ pub struct Doors {
 
 #[derive(Default)]
 struct Destination {
-    doors: Option<Doors>,
-    stub: Option<u32>,
-    /// The index in `Links::sites` of the latest branch to here.
-    latest_site: Option<u32>,
+    body: Option<NonZeroU32>,
+    stub: Option<NonZeroU32>,
+    /// The index in `Links::sites` of the latest branch to here; 0 if there is none.
+    latest_site: u32,
 }
 
 impl Destination {
     fn stub(&mut self, key: Key, code: &mut Assembler, ask: &[u32; 3]) -> u32 {
-        *self.stub.get_or_insert_with(|| {
+        self.stub.map(NonZeroU32::get).unwrap_or_else(|| {
             let address = code.here();
             code.mark(key.recipe());
             code.constant(R10, key.pc);
             code.jump(ask[key.entry as usize]);
+            self.stub = NonZeroU32::new(address);
             address
         })
     }
@@ -64,11 +66,12 @@ pub struct Links {
     base: u32,
     /// Stubs and shared routines, which are rarely run.
     pub cold: Assembler,
-    destinations: FxHashMap<Key, Destination>,
+    /// For each kind of entry, by pc.
+    destinations: [FxHashMap<u64, Destination>; 3],
     /// Each site, with the index of the previous one for the same destination.
-    sites: Vec<(u32, Option<u32>)>,
-    /// For each table entry in use, the checks and onward sites of its chain, in order.
-    chains: FxHashMap<u16, SmallVec<[(u32, u32); 2]>>,
+    sites: Vec<(u32, u32)>,
+    /// For each table entry in use, its chain in order.
+    chains: FxHashMap<u16, SmallVec<[Doors; 1]>>,
     ask: [u32; 3],
     stamp: [u32; 3],
     screen: [u32; 3],
@@ -85,8 +88,8 @@ impl Links {
             memory,
             base,
             cold: Assembler::at(base + TABLES_SIZE as u32),
-            destinations: FxHashMap::default(),
-            sites: Vec::new(),
+            destinations: Default::default(),
+            sites: vec![(0, 0)],
             chains: FxHashMap::default(),
             ask: [0; 3],
             stamp: [0; 3],
@@ -215,14 +218,15 @@ impl Links {
         }
     }
 
-    pub fn doors(&self, key: Key) -> Option<Doors> {
-        self.destinations.get(&key)?.doors
+    /// The fragment for `key`, if there is one.
+    pub fn body(&self, key: Key) -> Option<u32> {
+        let destination = self.destinations[key.entry as usize].get(&key.pc)?;
+        destination.body.map(NonZeroU32::get)
     }
 
     /// Code that asks the server how to go on at `key`.
     pub fn stub(&mut self, key: Key) -> u32 {
-        let destination = self.destinations.entry(key).or_default();
-        destination.stub(key, &mut self.cold, &self.ask)
+        destination(&mut self.destinations, key).stub(key, &mut self.cold, &self.ask)
     }
 
     /// Writes code that notes the time of an arrival at `key`, and then goes on after itself.
@@ -246,48 +250,52 @@ impl Links {
 
     /// Has `emit` write a branch to wherever `key` is now, and keeps that up to date.
     pub fn link(&mut self, key: Key, emit: impl FnOnce(u32) -> u32) {
-        let destination = self.destinations.entry(key).or_default();
-        let body = destination.doors.map(|doors| doors.body);
+        let destination = destination(&mut self.destinations, key);
+        let body = destination.body.map(NonZeroU32::get);
         let target = body.unwrap_or_else(|| destination.stub(key, &mut self.cold, &self.ask));
         self.sites.push((emit(target), destination.latest_site));
-        destination.latest_site = Some(self.sites.len() as u32 - 1);
+        destination.latest_site = self.sites.len() as u32 - 1;
     }
 
     pub fn connect(&mut self, key: Key, doors: Doors) {
-        self.destinations.entry(key).or_default().doors = Some(doors);
-        let Some(check) = doors.check else {
-            return self.redirect(key, doors.body);
-        };
+        let destination = destination(&mut self.destinations, key);
+        destination.body = NonZeroU32::new(doors.body);
+        if doors.check.is_none() {
+            let latest_site = destination.latest_site;
+            return self.redirect(latest_site, doors.body);
+        }
         let chain = self.chains.entry(key.pc as u16).or_default();
         // The newest goes first, since older code is mostly start-up that never runs again.
-        let first = chain.first().map_or(self.miss, |link| link.0);
-        chain.insert(0, check);
-        self.chain_after(key, Some(check), first);
-        self.chain_after(key, None, check.0);
+        let first = chain.first().copied();
+        chain.insert(0, doors);
+        self.join(key, Some(doors), first);
+        self.join(key, None, Some(doors));
     }
 
     /// A thread that is inside the fragment finishes it, but none enters it again.
     pub fn disconnect(&mut self, key: Key) {
-        let doors = self
-            .destinations
-            .get_mut(&key)
-            .and_then(|it| it.doors.take());
-        let Some(check) = doors.and_then(|doors| doors.check) else {
+        let destination = destination(&mut self.destinations, key);
+        let (body, latest_site) = (destination.body.take(), destination.latest_site);
+        if key.entry != Entry::Indirect {
             let stub = self.stub(key);
             self.publish(None);
-            return self.redirect(key, stub);
-        };
+            return self.redirect(latest_site, stub);
+        }
         let chain = self.chains.entry(key.pc as u16).or_default();
-        if let Some(index) = chain.iter().position(|link| *link == check) {
+        if let Some(index) = chain.iter().position(|it| NonZeroU32::new(it.body) == body) {
             chain.remove(index);
             let before = index.checked_sub(1).map(|index| chain[index]);
-            let after = chain.get(index).map_or(self.miss, |link| link.0);
-            self.chain_after(key, before, after);
+            let after = chain.get(index).copied();
+            self.join(key, before, after);
         }
     }
 
-    fn chain_after(&self, key: Key, link: Option<(u32, u32)>, target: u32) {
-        match link {
+    /// Makes `after` follow `before` in a chain, which begins at the table and ends in a miss.
+    fn join(&self, key: Key, before: Option<Doors>, after: Option<Doors>) {
+        let target = after
+            .and_then(|it| it.check)
+            .map_or(self.miss, |check| check.0);
+        match before.and_then(|it| it.check) {
             Some((_, site)) => self.patch(site, target),
             None => {
                 let entry = self.memory.quad(8 * usize::from(key.pc as u16));
@@ -296,11 +304,10 @@ impl Links {
         }
     }
 
-    fn redirect(&self, key: Key, target: u32) {
-        let mut next = self.destinations.get(&key).and_then(|it| it.latest_site);
-        while let Some(index) = next {
+    fn redirect(&self, mut index: u32, target: u32) {
+        while index != 0 {
             let site;
-            (site, next) = self.sites[index as usize];
+            (site, index) = self.sites[index as usize];
             self.patch(site, target);
         }
     }
@@ -309,4 +316,8 @@ impl Links {
         let offset = (site - self.base) as usize;
         self.memory.patch(offset, displacement(site, target));
     }
+}
+
+fn destination(all: &mut [FxHashMap<u64, Destination>; 3], key: Key) -> &mut Destination {
+    all[key.entry as usize].entry(key.pc).or_default()
 }

@@ -11,6 +11,7 @@ mod cache;
 mod doorbell;
 mod emit;
 mod links;
+mod marks;
 mod operands;
 mod plan;
 mod recipe;

@@ -26,6 +26,15 @@ pub enum Content {
     ProgramR11,
 }
 
+impl Content {
+    pub const ALL: [Self; 4] = [
+        Self::Scratch,
+        Self::Cursor,
+        Self::ProgramR10,
+        Self::ProgramR11,
+    ];
+}
+
 /// Which of the program's other registers are not in place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Displaced {
@@ -37,6 +46,17 @@ pub enum Displaced {
     /// In the runtime routine, all that it uses are in their slots.
     Registers,
     RegistersAndFlags,
+}
+
+impl Displaced {
+    pub const ALL: [Self; 6] = [
+        Self::Nothing,
+        Self::RcxInSlot,
+        Self::RcxInR10,
+        Self::RcxIsPc,
+        Self::Registers,
+        Self::RegistersAndFlags,
+    ];
 }
 
 /// What is in neither r10 nor r11 is in its slot.

@@ -25,7 +25,7 @@ use crate::{
 /// How often a thread looks for its answer before it sleeps.
 const SPINS: u64 = 4095;
 /// How often the server looks for the next question of a burst.
-const BURST_SPINS: u32 = 200;
+const BURST_SPINS: u32 = 600;
 /// A jump to any address from here up may fault at the jump itself.
 const USER_SPACE_END: u64 = 1 << 47;
 
@@ -323,12 +323,11 @@ impl Translator {
             area.get(Slot::Pc),
             Entry::of_question(area.get(Slot::Question)),
         );
-        // The fifth argument is in r8, which we do not have; the call is stepped if it matters.
-        let arguments = [Slot::Rdi, Slot::Rsi, Slot::Rdx, Slot::R10].map(|slot| area.get(slot));
-        let call = Syscall::new(area.get(Slot::Rax) as _, &arguments);
-
-        let is_screened = area.get(Slot::EditedFrame) != 0;
-        let in_place = key.entry == Entry::Syscall && !is_screened && self.must_step(target, &call);
+        let in_place = key.entry == Entry::Syscall && area.get(Slot::EditedFrame) == 0 && {
+            // The fifth argument is in r8, which we do not have; the call is stepped if it matters.
+            let arguments = [Slot::Rdi, Slot::Rsi, Slot::Rdx, Slot::R10].map(|it| area.get(it));
+            self.must_step(target, &Syscall::new(area.get(Slot::Rax) as _, &arguments))
+        };
         let address = (!in_place).then(|| self.find(target, paths, key)).flatten();
         let Some(guest) = self.guests.get_mut(&tid) else {
             return;
