@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import re
+import socket
 import subprocess
+import tempfile
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 from benchmark.inputs import Inputs
 from benchmark.link import MARK, Link
@@ -69,6 +73,48 @@ class Session:
         return [tool("gdb"), "--batch", "--nx", program, *each("-ex", commands)]
 
 
+class PlatformLaunch:
+    """A first launch through platform mode, so that LLDB must fetch every library."""
+
+    client = "lldb"
+
+    def run(self, server: Server, inputs: Inputs) -> Outcome:
+        program = inputs.with_many_libraries()
+        device = inputs.directory / "device"
+        (device / Path(program).name).unlink(missing_ok=True)
+        link = Link(*FAR)
+        main, debug, entrance = free_ports(3)
+        ports = [f"--listen=127.0.0.1:{main}", f"--gdbserver-port={debug}", "--server"]
+        with (
+            server.platform(device, [*ports, f"--port-offset={entrance - debug}"]),
+            link.to(main) as port,
+            link.to(debug, entrance),
+            tempfile.TemporaryDirectory() as home,
+        ):
+            commands = [
+                "platform select remote-linux",
+                f"platform connect connect://127.0.0.1:{port}",
+                f"target create {program}",
+                "breakpoint set --name ready",
+                f"platform shell : {MARK}",
+                "process launch -- 0 0",
+                f"platform shell : {MARK}",
+                "bt",
+                "kill",
+            ]
+            lldb = [tool("lldb-19"), "--batch", "--no-lldbinit", *each("-o", commands)]
+            output = subprocess.check_output(lldb, env={**ENVIRONMENT, "HOME": home}, text=True)
+        return Outcome(*link.between_marks(), re.findall(r"`(\w+)", output))
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return sorted(it.getsockname()[1] for it in sockets)
+
+
 STEPS = (
     "breakpoint set --name tick --one-shot true",
     "continue",
@@ -84,6 +130,7 @@ ROWS = {
     "lldb-step-10Mbit": Session("lldb", NARROW, 0, STEPS),
     "lldb-1000-loopback": Session("lldb", LOOPBACK, 1000, STEPS),
     "lldb-1000-10Mbit": Session("lldb", NARROW, 1000, STEPS),
+    "lldb-platform": PlatformLaunch(),
     "gdb-connect": Session("gdb", FAR, 0, ()),
     "gdb-bt-all": Session("gdb", FAR, 8, ("thread apply all bt",)),
     "gdb-next": Session("gdb", FAR, 0, ("finish", "next", "next", "bt")),

@@ -21,8 +21,8 @@ def packet_table(names: list[str], binary: Path, inputs: Inputs, repeats: int) -
         ]
         unit, scale = ("MiB", 1) if name == "peak-memory" else ("us", 1e6)
         cells = ["-" if value is None else f"{value * scale:,.1f} {unit}" for value in values]
-        best_peer = min(filter(None, values[:2]))
-        print_row(name, *cells, *(f"{best_peer / value:.2f}x" for value in values[2:] if value))
+        best_peer = min(filter(None, values[:2]), default=None)
+        print_row(name, *cells, *(f"{best_peer / value:.2f}x" for value in values[2:] if best_peer))
 
 
 def client_table(names: list[str], binary: Path, inputs: Inputs, repeats: int) -> None:

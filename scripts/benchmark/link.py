@@ -58,7 +58,7 @@ class Link:
                 now = time.perf_counter()
                 if counted:
                     self._requests += data.count(b"$")
-                    if MARK.encode() in data:
+                    if MARK.encode() in data or MARK.encode().hex().encode() in data:
                         self.marks.append((now, self._requests))
                 free_at = max(free_at, now) + 8 * len(data) / self.bits_per_second
                 queue.put((free_at + self.round_trip / 2, data))

@@ -30,14 +30,15 @@ def parse_options(description: str | None) -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="workloads or groups (default: all)")
     add("--repeats", type=int, default=3, metavar="N", help="rounds of runs (default: 3)")
+    add("--scale", type=int, default=1, metavar="N", help="make everyday inputs N times larger")
     add("--trace-size", type=int, default=1 << 20, metavar="BYTES", help="default: 1 MiB")
     add("--no-valgrind", action="store_true", help="leave out the comparison with Valgrind")
     add("--server", type=Path, metavar="PATH", help="use this binary and build none")
     options = parser.parse_args()
     if unknown := set(options.names).difference(GROUPS, *GROUPS.values()):
         parser.error(f"no such workload: {' '.join(sorted(unknown))}\n{listing}")
-    if options.repeats < 1:
-        parser.error("--repeats must be at least 1")
+    if min(options.repeats, options.scale) < 1:
+        parser.error("--repeats and --scale must be at least 1")
     return options
 
 
@@ -56,7 +57,7 @@ def main(description: str | None) -> None:
     wanted = set(options.names or GROUPS)
     succeeded = True
     with tempfile.TemporaryDirectory() as directory:
-        inputs = Inputs(Path(directory))
+        inputs = Inputs(Path(directory), options.scale)
         for group, rows in GROUPS.items():
             chosen = {name: row for name, row in rows.items() if wanted & {name, group}}
             if not chosen:

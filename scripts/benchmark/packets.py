@@ -13,7 +13,9 @@ from pathlib import Path
 
 from benchmark.inputs import Inputs
 from benchmark.remote import Remote, frame, unescape
+from benchmark.runners import run_traced_to_exit
 from benchmark.servers import Server
+from benchmark.workloads import EVERYDAY
 
 # Seconds, or `None` if the server lacks the packet.
 Measure = Callable[[Server, Inputs], float | None]
@@ -130,6 +132,19 @@ def write_memory(server: Server, inputs: Inputs) -> float:
         return each_of(5, lambda: list(map(remote.exchange, packets)))
 
 
+def fetch_trace(server: Server, inputs: Inputs) -> float | None:
+    """Encoding and serving 16 MiB of xz's history."""
+    if not (server.serves_gdb and server.serves_lldb):
+        return None
+    with server.debugging(EVERYDAY["xz"](inputs)) as (port, _), closing(Remote(port)) as remote:
+        run_traced_to_exit(remote, 16 * MEBIBYTE)
+        start = time.perf_counter()
+        [trace] = remote.fetch_traces()
+        seconds = time.perf_counter() - start
+        assert len(trace.rstrip(b"\0")) > 15 * MEBIBYTE
+        return seconds
+
+
 def peak_mebibytes(server: Server, inputs: Inputs) -> float:
     with stopped_at("tick", 8, server, inputs) as (remote, names, pid):
         each_of(1000, partial(remote.exchange, step_packet(remote)))
@@ -151,5 +166,6 @@ ROWS: dict[str, Measure] = {
     "start-threads": thread_starts,
     "read-MiB": read_memory,
     "write-MiB": write_memory,
+    "fetch-16MiB": fetch_trace,
     "peak-memory": peak_mebibytes,
 }

@@ -40,7 +40,7 @@ def traced(server: Path, trace_size: int, command: list[str], output: IO[bytes])
         assert process.stderr
         try:
             with closing(Remote(listening_port(process.stderr))) as remote:
-                trace_to_exit(remote, trace_size)
+                trace_and_fetch(remote, trace_size)
         except BaseException:
             process.kill()
             print(process.stderr.read(), end="")
@@ -56,13 +56,17 @@ def listening_port(messages: IO[str]) -> int:
     raise RemoteError("the server did not start")
 
 
-def trace_to_exit(remote: Remote, trace_size: int) -> None:
+def run_traced_to_exit(remote: Remote, trace_size: int) -> None:
     pid = remote.pid()
     remote.pass_signals()
     remote.trace_process(trace_size)
     # A trace ends with its thread, so it is fetched at `_exit`. By the entry point, libc is loaded.
     remote.run_to(entry_point(pid))
     remote.run_to(libc_base(pid) + exit_offset())
+
+
+def trace_and_fetch(remote: Remote, trace_size: int) -> None:
+    run_traced_to_exit(remote, trace_size)
     traces = remote.fetch_traces()
     if not traces or not all(PSB in trace for trace in traces):
         raise RemoteError("a trace is missing or empty")

@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -46,18 +45,18 @@ class Server:
             yield int(port), process.pid
 
     @contextmanager
-    def platform(self, ports: list[str]) -> Iterator[None]:
-        """Runs platform mode in an empty folder. `ports` are its options for them."""
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            self._running(["platform", *ports], cwd=folder, stderr=subprocess.DEVNULL),
-        ):
+    def platform(self, folder: Path, ports: list[str]) -> Iterator[None]:
+        """Runs platform mode in `folder`. `ports` are its options for them."""
+        arguments = ["platform", *self.options, *ports]
+        with self._running(arguments, cwd=folder, stderr=subprocess.DEVNULL):
             yield
 
     @contextmanager
     def _running(self, arguments: list[str], **options: object) -> Iterator[subprocess.Popen[str]]:
         command = [self.binary, *arguments]
-        quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "env": ENVIRONMENT}
+        # Debian's lldb-server does not find itself in platform mode.
+        environment = {**ENVIRONMENT, "LLDB_DEBUGSERVER_PATH": self.binary}
+        quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "env": environment}
         with subprocess.Popen(command, **quiet, **options) as process:
             try:
                 yield process

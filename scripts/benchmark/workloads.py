@@ -1,4 +1,4 @@
-"""What is measured. An everyday workload takes about a second natively."""
+"""What is measured. An everyday workload takes up to a second natively, times the scale."""
 
 from __future__ import annotations
 
@@ -32,6 +32,11 @@ def cc1plus(inputs: Inputs) -> list[str]:
     return [path, "-quiet", "-O1", "-fpreprocessed", unit, "-o", "-"]
 
 
+def sqlite3(inputs: Inputs) -> list[str]:
+    script = [f".read '{source('orders.sql')}'", "drop table orders"]
+    return [tool("sqlite3"), ":memory:", *script * inputs.scale]
+
+
 def stress(mode: str) -> Workload:
     return lambda inputs: [inputs.executable("stress.c"), mode]
 
@@ -39,7 +44,7 @@ def stress(mode: str) -> Workload:
 EVERYDAY: dict[str, Workload] = {
     "python3": lambda inputs: [PYTHON, source("markov.py"), inputs.text(2)],
     "xz": lambda inputs: [tool("xz"), "-T1", "--stdout", inputs.text(2)],
-    "sqlite3": lambda _: [tool("sqlite3"), ":memory:", f".read '{source('orders.sql')}'"],
+    "sqlite3": sqlite3,
     "gzip": lambda inputs: [tool("gzip"), "-9", "--no-name", "--stdout", inputs.text(12)],
     "bzip2": lambda inputs: [tool("bzip2"), "--stdout", inputs.text(12)],
     "sort": lambda inputs: [tool("sort"), "--parallel=1", "-f", "-k2", *[inputs.text(24)] * 2],

@@ -16,3 +16,13 @@ template <typename Key> std::vector<Key> by_frequency(std::vector<Key> keys) {
 }
 
 template std::vector<std::string> by_frequency(std::vector<std::string>);
+
+// Each further unit of scale takes about as long as the above.
+template <int N> struct Another : std::string {};
+template <int N> struct std::hash<Another<N>> : std::hash<std::string> {};
+template <int... N> auto more(std::integer_sequence<int, N...>) {
+  return std::vector<void *>{(void *)by_frequency<Another<N>>...};
+}
+#if SCALE > 1
+auto all = more(std::make_integer_sequence<int, 2 * (SCALE - 1)>());
+#endif
