@@ -183,7 +183,8 @@ fn write_tree(f: &mut Formatter, calls: &[CallReport]) -> fmt::Result {
             rows.push(("  (gap)".into(), String::new()));
         }
         if call.depth > next_depth {
-            rows.push(("  (more frames)".into(), String::new()));
+            let omitted = counted((call.depth - next_depth) as u64, "more frame");
+            rows.push((format!("  ({omitted})"), String::new()));
         }
         next_depth = call.depth + 1;
         let mut name = format!("{} {indent}", if call.is_open { '*' } else { ' ' });
