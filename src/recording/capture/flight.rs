@@ -82,6 +82,7 @@ impl Flight {
             Subject::Command(arguments) => debugger.launch(Launch {
                 arguments,
                 keep_aslr: true,
+                search_like_shell: true,
                 ..Launch::default()
             })?,
         };

@@ -254,3 +254,10 @@ fn a_program_that_cannot_start_leaves_nothing() {
         (Some(127), vec![])
     );
 }
+
+#[test]
+fn a_bare_name_is_looked_up_as_a_shell_would() {
+    let bundle = Bundle::unwritten();
+    std::os::unix::fs::symlink("/bin/false", bundle.beside("true")).unwrap();
+    run(&bundle.record(&Invocation::new("true", &[]), &[])).success();
+}
