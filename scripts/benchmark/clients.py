@@ -103,7 +103,11 @@ class PlatformLaunch:
                 "kill",
             ]
             lldb = [tool("lldb-19"), "--batch", "--no-lldbinit", *each("-o", commands)]
-            output = subprocess.check_output(lldb, env={**ENVIRONMENT, "HOME": home}, text=True)
+            # LLDB would read the libraries from the disk, so it gets a view without them.
+            hide = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', device]
+            output = subprocess.check_output(
+                [*hide, *lldb], env={**ENVIRONMENT, "HOME": home}, text=True
+            )
         return Outcome(*link.between_marks(), re.findall(r"`(\w+)", output))
 
 

@@ -41,10 +41,7 @@ class Inputs:
         return self._compile(source, "g++", "-E", f"-DSCALE={self.scale}")
 
     def with_many_libraries(self) -> str:
-        """A program that needs 100 libraries of half a megabyte, each half noise and half text.
-
-        They are in the folder "device", and only a process that runs there can find them.
-        """
+        """A program that needs 100 libraries of half a megabyte, each half noise and half text."""
         program = self.directory / "many-libraries"
         if not program.exists():
             rng, text = random.Random(SEED), Path(self.text(2)).read_bytes()
@@ -54,9 +51,7 @@ class Inputs:
                 data = self.directory / "data"
                 data.write_bytes(rng.randbytes(250_000) + text[:250_000])
                 link = ["gcc", "-shared", f"-Wl,-znoexecstack,-b,binary,{data},-b,elf64-x86-64"]
-                subprocess.run(
-                    [*link, f"-Wl,-soname,/proc/self/cwd/{library.name}", "-o", library], check=True
-                )
+                subprocess.run([*link, "-o", library], check=True)
             build = ["gcc", SOURCES / "subject.c", "-Wl,--no-as-needed", *libraries]
             subprocess.run([*build, "-o", program], check=True)
         return str(program)

@@ -168,13 +168,11 @@ impl Recorder {
 
     /// Makes sure that the translator suits every trace. All threads must be stopped.
     pub fn prepare(&mut self, target: &mut Target) {
-        let mut tids = target.threads().map(|thread| thread.tid());
         if self.course == Course::Recording
-            && tids.any(|tid| target.is_in_restartable_sequence(tid))
+            && (target.threads()).any(|thread| target.is_in_restartable_sequence(thread.tid()))
         {
             self.course = Course::Ending;
         }
-        drop(tids);
         let options = || self.threads.values().filter_map(|thread| thread.options);
         let largest = options().map(|options| options.size).max().unwrap_or(4096);
         let mut mode = Mode {

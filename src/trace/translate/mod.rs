@@ -12,14 +12,17 @@ mod doorbell;
 mod emit;
 mod links;
 mod marks;
+mod obstacles;
 mod operands;
 mod plan;
 mod recipe;
 mod runtime;
 mod syscalls;
 mod translator;
+mod undo;
 
-pub use translator::{Translator, obstacle};
+pub use obstacles::obstacle;
+pub use translator::Translator;
 
 use self::recipe::{Pc, Recipe};
 use super::flow::Passed;

@@ -1,8 +1,7 @@
 //! Moves threads into and out of the cache, and answers their questions.
 
-use std::{fs, io::IoSlice, ops::Range, sync::atomic::Ordering::SeqCst};
+use std::{fs, ops::Range, sync::atomic::Ordering::SeqCst};
 
-use nix::sys::uio::{RemoteIoVec, process_vm_writev};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -10,16 +9,17 @@ use super::{
     arena::{Area, Arena},
     cache::{Cache, Missing},
     doorbell::{self, Doorbell},
-    recipe::Recovered,
+    obstacle,
     runtime::{ASLEEP, Slot, header},
     syscalls::{self, Effect},
+    undo::{restore_signal_frame, undo_branch},
 };
 use crate::{
     process::{
-        Error, Executed, Pace, Patience, Pid, Result, SigInfo, Target, Tid, status_field,
+        Error, Executed, Pace, Patience, Result, SigInfo, Target, Tid,
         x86_64::{self, Abi, Syscall},
     },
-    trace::flow::{BranchKind, History, Passed, Paths, Record},
+    trace::flow::{History, Paths, Record},
 };
 
 /// How often a thread looks for its answer before it sleeps.
@@ -54,29 +54,6 @@ pub struct Translator {
     /// How many of the arena's mappings the runtime routine knows of.
     occupied_mappings: usize,
     _doorbell: Doorbell,
-}
-
-/// Why the process cannot run translated code, if we can tell beforehand.
-pub fn obstacle(target: &Target) -> Option<&'static str> {
-    // A container's filter is ours too, and allows what we need. One of the program's own may
-    // punish the first call that we make through it.
-    let seccomp = |tid| ["Seccomp", "Seccomp_filters"].map(|name| status_field(tid, name));
-    let ours = seccomp(Tid::leader_of(Pid::this()));
-    let shadow_stack = |tid| status_field(tid, "x86_Thread_features");
-    let mut tids = target.threads().map(|thread| thread.tid());
-    if !(is_x86_feature_detected!("bmi2") && is_x86_feature_detected!("sse4.2")) {
-        Some("this CPU lacks BMI2")
-    } else if (target.threads())
-        .any(|it| shadow_stack(it.tid()).is_some_and(|it| it.contains("shstk")))
-    {
-        Some("the program has a shadow stack")
-    } else if tids
-        .any(|tid| seccomp(tid) != ours && seccomp(tid)[0].as_deref().is_some_and(|it| it != "0"))
-    {
-        Some("the program has a seccomp filter")
-    } else {
-        None
-    }
 }
 
 impl Translator {
@@ -396,43 +373,4 @@ impl Translator {
     pub fn mapping_changed(&mut self, paths: &Paths, range: &Range<u64>) {
         self.cache.remap(paths, range);
     }
-}
-
-/// Takes the cache's address out of a frame that the thread was returning through.
-fn restore_signal_frame(tid: Tid, area: &Area) {
-    let base = area.get(Slot::EditedFrame) as usize;
-    if base != 0 {
-        area.set(Slot::EditedFrame, 0);
-        let pc = area.get(Slot::FramePc).to_le_bytes();
-        let place = RemoteIoVec {
-            base,
-            len: pc.len(),
-        };
-        // A frame that cannot be written was not edited either.
-        let _ = process_vm_writev(Pid::from_raw(tid.0), &[IoSlice::new(&pc)], &[place]);
-    }
-}
-
-/// A branch to an address that is not canonical faults before it has any effect.
-fn undo_branch(state: &mut Recovered, paths: &Paths, history: &History) -> bool {
-    // A time record may follow the path's.
-    let recent = history.records(history.head().saturating_sub(4));
-    let path = recent.fold(None, |latest, record| match record {
-        Record::Enter(id) => paths.get(id),
-        _ => latest,
-    });
-    let Some((branch, earlier)) = path.and_then(|path| path.branches.split_last()) else {
-        return false;
-    };
-    use BranchKind::{IndirectCall, IndirectJump, Return};
-    if !matches!(branch.kind, IndirectCall | IndirectJump | Return) {
-        return false;
-    }
-    let registers = &mut state.registers;
-    registers.rip = branch.at;
-    registers.rsp = registers
-        .rsp
-        .wrapping_add_signed((-branch.stack_change).into());
-    state.passed = Passed(earlier.len() as u8);
-    true
 }
