@@ -94,9 +94,9 @@ class PlatformLaunch:
             commands = [
                 "platform select remote-linux",
                 f"platform connect connect://127.0.0.1:{port}",
+                f"platform shell : {MARK}",
                 f"target create {program}",
                 "breakpoint set --name ready",
-                f"platform shell : {MARK}",
                 "process launch -- 0 0",
                 f"platform shell : {MARK}",
                 "bt",
