@@ -4,8 +4,9 @@
 //!
 //! - [`cli`] turns a command line into a running server, or into the [`doctor`]'s report.
 //! - [`session`] holds one client's conversation.
-//! - [`transport`] moves bytes, [`protocol`] gives them meaning, and [`host`] knows the machine.
+//! - [`transport`] moves bytes, and [`protocol`] gives them meaning.
 //! - [`recording`] saves traces with their modules, and turns them into calls and timelines.
+//! - [`host`] knows the machine's files and processes.
 //! - [`trace`] records threads, in the format of [`pt`].
 //! - [`process`] controls programs through ptrace.
 

@@ -19,14 +19,3 @@ if ! "$cache/perfetto/bin/python" -c 'import perfetto.protos.perfetto.trace.perf
     /usr/bin/python3 -m venv --clear "$cache/perfetto"
     "$cache/perfetto/bin/pip" install --quiet perfetto protobuf
 fi
-
-# This build has no Intel PT plug-in, which is what the monitor commands are for.
-if ! "$cache/lldb-21/bin/lldb" --version &>/dev/null; then
-    if ! command -v micromamba >/dev/null; then
-        echo "recording-tools.sh: conda-forge's LLDB 21 is needed; install micromamba to get it" >&2
-        exit 1
-    fi
-    echo "Installing with micromamba into $cache/lldb-21: lldb 21 from conda-forge" >&2
-    rm -rf "$cache/lldb-21"
-    micromamba create --yes --quiet --prefix "$cache/lldb-21" --channel conda-forge lldb=21
-fi

@@ -34,7 +34,7 @@ fn an_lldb_with_no_decoder_shows_the_last_calls_before_a_crash() {
         "continue",
         "process plugin packet monitor trace calls",
     ]);
-    assert!(transcript.contains("gdb-remote ") && !transcript.contains("intel-pt"));
+    assert!(transcript.contains("gdb-remote ") && !transcript.contains("[+] intel-pt"));
     let (_, mut rest) = transcript.split_once("Last calls").expect(&transcript);
     for fragment in [
         "doomed",

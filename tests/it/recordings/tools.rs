@@ -86,7 +86,7 @@ fn cached(name: &str) -> Command {
 }
 
 pub enum Lldb {
-    /// Version 21 from conda-forge.
+    /// The build that `LLDB_WITHOUT_PT` names, such as conda-forge's; or else 22 with its decoder off.
     WithoutDecoder,
     /// Version 22. Older ones crash in `trace load`.
     WithDecoder,
@@ -95,10 +95,12 @@ pub enum Lldb {
 impl Lldb {
     /// What the commands printed. They run even after a crash, and none may fail.
     pub fn run(self, commands: &[impl AsRef<str>]) -> String {
-        let mut lldb = cached(match self {
-            Self::WithoutDecoder => "lldb-21/bin/lldb",
-            Self::WithDecoder => "lldb-22/lldb",
-        });
+        let mut lldb = cached("lldb-22/lldb");
+        match (self, env::var_os("LLDB_WITHOUT_PT")) {
+            (Self::WithDecoder, _) => {}
+            (Self::WithoutDecoder, Some(other)) => lldb = Command::new(other),
+            (Self::WithoutDecoder, None) => _ = lldb.args(["-O", "plugin disable trace"]),
+        }
         let script = tempfile::NamedTempFile::new().unwrap();
         let lines: Vec<&str> = commands.iter().map(AsRef::as_ref).collect();
         fs::write(&script, lines.join("\n")).unwrap();
