@@ -48,16 +48,16 @@ class Server:
     def platform(self, folder: Path, ports: list[str]) -> Iterator[None]:
         """Runs platform mode in `folder`. `ports` are its options for them."""
         arguments = ["platform", *self.options, *ports]
-        with self._running(arguments, cwd=folder, stderr=subprocess.DEVNULL):
+        # Debian's lldb-server does not find itself in platform mode.
+        environment = {**ENVIRONMENT, "LLDB_DEBUGSERVER_PATH": self.binary}
+        with self._running(arguments, cwd=folder, env=environment, stderr=subprocess.DEVNULL):
             yield
 
     @contextmanager
     def _running(self, arguments: list[str], **options: object) -> Iterator[subprocess.Popen[str]]:
         command = [self.binary, *arguments]
-        # Debian's lldb-server does not find itself in platform mode.
-        environment = {**ENVIRONMENT, "LLDB_DEBUGSERVER_PATH": self.binary}
-        quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "env": environment}
-        with subprocess.Popen(command, **quiet, **options) as process:
+        quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "env": ENVIRONMENT}
+        with subprocess.Popen(command, **quiet | options) as process:
             try:
                 yield process
             finally:

@@ -4,6 +4,7 @@ mod access;
 mod advice;
 mod connecting;
 mod distance;
+mod editor;
 mod files;
 pub mod helpers;
 mod launching;

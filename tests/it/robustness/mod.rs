@@ -7,6 +7,7 @@ mod harmlessness;
 mod interrupts;
 mod job_control;
 mod registers;
+mod soak;
 mod thirty_two_bit;
 mod watchpoints;
 
@@ -58,10 +59,13 @@ impl Round {
     }
 }
 
+fn rounds() -> u64 {
+    env::var("TRACESTUB_TEST_ROUNDS").map_or(DEFAULT_ROUNDS, |it| it.parse().unwrap())
+}
+
 /// Runs `race` untraced and under each engine, as often as `TRACESTUB_TEST_ROUNDS` says.
 fn repeat(race: impl Fn(Round)) {
-    let rounds = env::var("TRACESTUB_TEST_ROUNDS").map_or(DEFAULT_ROUNDS, |it| it.parse().unwrap());
-    for number in 0..rounds {
+    for number in 0..rounds() {
         for engine in Engine::none_and_each() {
             let round = Round { number, engine };
             eprintln!("{round:?}");
