@@ -14,12 +14,30 @@ use nix::{
 };
 use tempfile::TempDir;
 
+use super::code::map_file;
+
 /// Where a file or folder is to be made.
 pub struct Destination {
     path: PathBuf,
-    /// For a folder, the name of a file that every one of its kind has.
-    mark: Option<&'static str>,
+    /// `None` for a single file.
+    mark: Option<Mark>,
     replace: bool,
+}
+
+/// What tells a folder of one kind from all others. A file's name alone does not: many tools
+/// write a `trace.json`.
+#[derive(Clone, Copy)]
+pub(super) struct Mark {
+    /// Such as "recording".
+    pub kind: &'static str,
+    pub file: &'static str,
+    pub is_genuine: fn(&[u8]) -> bool,
+}
+
+impl Mark {
+    fn is_in(&self, folder: &Path) -> bool {
+        map_file(&folder.join(self.file)).is_ok_and(|file| (self.is_genuine)(&file.bytes))
+    }
 }
 
 /// Output in the making. It lies in a hidden folder beside its destination, which goes with it.
@@ -36,7 +54,7 @@ pub struct Output {
 
 impl Destination {
     /// Fails now if the place is taken or cannot be written, so that no work is wasted.
-    pub(super) fn new(path: &Path, mark: Option<&'static str>, replace: bool) -> Result<Self> {
+    pub(super) fn new(path: &Path, mark: Option<Mark>, replace: bool) -> Result<Self> {
         let name = path.file_name();
         let name = name.with_context(|| format!("{} names no new file", path.display()))?;
         let destination = Self {
@@ -66,8 +84,8 @@ impl Destination {
         );
         let is_empty = || fs::read_dir(&self.path).is_ok_and(|mut it| it.next().is_none());
         match self.mark {
-            Some(mark) if !(present.is_dir() && (self.path.join(mark).is_file() || is_empty())) => {
-                bail!("{shown} is not replaced, because it is no folder with a file {mark}")
+            Some(mark) if !(present.is_dir() && (mark.is_in(&self.path) || is_empty())) => {
+                bail!("{shown} is not replaced, because it is no {}", mark.kind)
             }
             None if !present.is_file() => {
                 bail!("{shown} is not replaced, because it is no regular file")

@@ -10,12 +10,18 @@ use super::{
     manifest::{self, Manifest, Seal},
 };
 use crate::recording::{
-    Blob, Cpu, Destination, Module, Process, Recording, Thread, destination::Draft,
+    Blob, Cpu, Destination, Module, Process, Recording, Thread,
+    destination::{Draft, Mark},
 };
 
 impl Destination {
     pub fn for_recording(path: &Path, replace: bool) -> Result<Self> {
-        Self::new(path, Some(MANIFEST), replace)
+        let mark = Mark {
+            kind: "recording",
+            file: MANIFEST,
+            is_genuine: |text| Manifest::parse(text).is_ok(),
+        };
+        Self::new(path, Some(mark), replace)
     }
 }
 

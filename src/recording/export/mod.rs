@@ -23,7 +23,7 @@ pub enum Format {
 
 impl Format {
     pub fn destination(self, path: &Path, replace: bool) -> Result<Destination> {
-        Destination::new(path, (self == Self::Ctf).then_some(ctf::METADATA), replace)
+        Destination::new(path, (self == Self::Ctf).then_some(ctf::MARK), replace)
     }
 
     /// How many times an export goes through the traces.

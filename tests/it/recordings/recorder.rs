@@ -261,3 +261,16 @@ fn a_bare_name_is_looked_up_as_a_shell_would() {
     std::os::unix::fs::symlink("/bin/false", bundle.beside("true")).unwrap();
     run(&bundle.record(&Invocation::new("true", &[]), &[])).success();
 }
+
+#[test]
+fn a_folder_with_another_tools_file_of_the_same_name_is_not_replaced() {
+    let (bundle, project) = (Bundle::of(&last_words("0"), &[]), Bundle::unwritten());
+    fs::create_dir(&project.path).unwrap();
+    for name in ["trace.json", "metadata", "thesis.tex"] {
+        fs::write(project.path.join(name), r#"{"traceEvents": []}"#).unwrap();
+    }
+    run(&project.record(&last_words("0"), &["--force"])).expect_message(&["is no recording"]);
+    run(bundle.exporter("ctf", &project.path).arg("--force")).expect_message(&["is no CTF trace"]);
+    assert!(project.path.join("thesis.tex").exists());
+    run(bundle.exporter("ctf", &bundle.export("ctf")).arg("--force")).success();
+}

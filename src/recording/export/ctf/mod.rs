@@ -11,10 +11,17 @@ use super::{
     viewer_path,
 };
 use crate::recording::{
-    Progress, Recording, Thread, ThreadId, code::Functions, destination::Draft,
+    Progress, Recording, Thread, ThreadId,
+    code::Functions,
+    destination::{Draft, Mark},
 };
 
-pub const METADATA: &str = "metadata";
+const METADATA: &str = "metadata";
+pub const MARK: Mark = Mark {
+    kind: "CTF trace",
+    file: METADATA,
+    is_genuine: |text| text.starts_with(b"/* CTF "),
+};
 const PACKET_SIZE: usize = 256 << 10;
 
 pub fn write(recording: &Recording, draft: &Draft, progress: Progress) -> Result<Vec<String>> {
