@@ -14,7 +14,7 @@ use tokio::io::unix::AsyncFd;
 
 use super::{
     remark,
-    signals::{die_of, ending_signals, listen},
+    signals::{die_of, ending_signals, is_descendant, listen, program_signals},
 };
 use crate::{
     cli::{
@@ -93,7 +93,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         Some(pid) => Subject::Running(Pid::from_raw(pid)),
         None => Subject::Command(arguments.program),
     };
-    let signals = listen(ending_signals())?;
+    let signals = listen(ending_signals() | program_signals())?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
@@ -151,6 +151,7 @@ async fn fly(subject: Subject, plan: Plan, signals: &SignalFd) -> Result<Landing
         tokio::select! {
             biased;
             ready = watch.readable() => match signals.read_signal()? {
+                Some(signal) if !is_attached && is_for_program(&signal) => pass_on(&signal, pid),
                 Some(signal) => break (Reason::Interrupted, Some(signal)),
                 None => ready?.clear_ready(),
             },
@@ -179,10 +180,18 @@ fn tell_of_crash(recording: &Recording) {
     }
 }
 
-/// What a terminal sends has reached the program already.
+fn is_for_program(signal: &siginfo) -> bool {
+    Signal::try_from(signal.ssi_signo as i32).is_ok_and(|it| program_signals().contains(it))
+}
+
+/// What a terminal sends has reached the program already, and so has what the program sends to
+/// its own group.
 fn pass_on(signal: &siginfo, pid: Pid) {
-    let is_from_terminal = signal.ssi_code == libc::SI_KERNEL;
-    if !is_from_terminal || signal.ssi_signo == libc::SIGHUP as u32 {
+    let has_arrived = match is_for_program(signal) {
+        true => is_descendant(Pid::from_raw(signal.ssi_pid as i32)),
+        false => signal.ssi_code == libc::SI_KERNEL && signal.ssi_signo != libc::SIGHUP as u32,
+    };
+    if !has_arrived {
         let _ = signal::kill(pid, Signal::try_from(signal.ssi_signo as i32).ok());
     }
 }

@@ -19,6 +19,20 @@ pub fn ending_signals() -> SigSet {
     always.into_iter().chain(hangup).collect()
 }
 
+/// Those that programs give a meaning of their own. Dying of one would take the program along.
+pub fn program_signals() -> SigSet {
+    SigSet::from_iter([Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGALRM])
+}
+
+/// Whether the process was started by this one, directly or not.
+pub fn is_descendant(pid: Pid) -> bool {
+    let parent = |&pid: &Pid| {
+        let parent = status_field(Tid::leader_of(pid), "PPid")?;
+        parent.parse().ok().map(Pid::from_raw)
+    };
+    std::iter::successors(parent(&pid), parent).any(|it| it == Pid::this())
+}
+
 /// Unlike a handler, this tells who sent each signal and leaves the program's dispositions alone.
 pub fn listen(signals: SigSet) -> nix::Result<SignalFd> {
     signals.thread_block()?;

@@ -274,3 +274,16 @@ fn a_folder_with_another_tools_file_of_the_same_name_is_not_replaced() {
     assert!(project.path.join("thesis.tex").exists());
     run(bundle.exporter("ctf", &bundle.export("ctf")).arg("--force")).success();
 }
+
+#[test]
+fn a_signal_with_a_meaning_to_the_program_reaches_it_and_ends_nothing() {
+    // The first is meant for the parent, and would be fatal if it came back.
+    let script = "trap 'exit 6' USR1; kill -USR2 $PPID; echo ready; while :; do :; done";
+    let bundle = Bundle::unwritten();
+    let shell = Invocation::new("sh", &["-c", script]);
+    let mut recorder = Process::spawn(&mut bundle.record(&shell, &[]));
+    assert_eq!(recorder.stdout.next_line().trim(), "ready");
+    recorder.signal(Signal::SIGUSR1);
+    assert_eq!(recorder.finish().0.code(), Some(6));
+    assert_eq!(bundle.report()["reason"]["kind"], "ended");
+}
