@@ -25,7 +25,7 @@ pub use self::{
     code::Module,
     destination::Destination,
     flow::{Progress, ThreadId},
-    text::printable,
+    text::{printable, printable_json},
 };
 use crate::trace::hardware::TscConversion;
 

@@ -18,6 +18,7 @@ use super::{
 use crate::recording::{
     Progress, Recording,
     export::Format,
+    printable_json,
     report::{Options, Report},
 };
 
@@ -64,7 +65,7 @@ pub fn report(arguments: &ReportArguments) -> Result<ExitCode> {
     };
     let report = with_progress(&recording, 2, |it| Report::new(&recording, options, it))?;
     let text = match arguments.json {
-        true => serde_json::to_string_pretty(&report)? + "\n",
+        true => printable_json(&serde_json::to_string_pretty(&report)?) + "\n",
         false => report.to_string(),
     };
     match io::stdout().write_all(text.as_bytes()) {

@@ -287,3 +287,12 @@ fn a_signal_with_a_meaning_to_the_program_reaches_it_and_ends_nothing() {
     assert_eq!(recorder.finish().0.code(), Some(6));
     assert_eq!(bundle.report()["reason"]["kind"], "ended");
 }
+
+#[test]
+fn json_cannot_steer_a_terminal_either() {
+    let argument = "\u{9b}2J\u{202e}é";
+    let bundle = Bundle::of(&last_words(argument), &[]);
+    let shown = bundle.run_report(&["--json"]).success().stdout;
+    assert!(shown.contains(r"\u009b2J\u202eé"), "{shown}");
+    assert_eq!(bundle.report()["processes"][0]["command"][1], argument);
+}
