@@ -18,7 +18,7 @@ use super::{
 use crate::{
     process::{Action, Debugger, Event, Exit, Launch, Motion, Pid, Policy, StopReason, Tid},
     recording::{Ending, Reason, Recording},
-    trace::{Options, Settings},
+    trace::{EngineChoice, Options, Settings, hardware::Pmu},
 };
 
 const MOST_ENDED_PROCESSES: usize = 256;
@@ -98,7 +98,14 @@ impl Flight {
             trigger_exists: false,
             problems: Vec::new(),
         };
+        // A recording has one clock, so children must not choose an engine of the other kind.
+        let engine = match flight.plan.settings.engine {
+            EngineChoice::Auto if Pmu::usable().is_ok() => EngineChoice::Hardware,
+            EngineChoice::Auto => EngineChoice::Translate,
+            chosen => chosen,
+        };
         flight.trace(root).context("cannot trace the program")?;
+        flight.plan.settings.engine = engine;
         flight.arm(root, flight.debugger.process(root)?.current_thread());
         flight.resume(root);
         Ok(flight)
@@ -193,13 +200,18 @@ impl Flight {
     }
 
     fn trace_if_possible(&mut self, pid: Pid) {
-        if let Err(error) = self.trace(pid) {
+        // The kernel allows one Intel PT event for each CPU.
+        let are_cpus_taken =
+            self.plan.per_cpu && self.plan.settings.engine == EngineChoice::Hardware;
+        if are_cpus_taken && pid != self.root {
+            self.note("child processes are not traced per CPU by the hardware engine; leave out --per-cpu".into());
+        } else if let Err(error) = self.trace(pid) {
             self.note(format!("process {pid} is not traced: {error}"));
         }
     }
 
     fn note(&mut self, problem: String) {
-        if self.problems.len() < MOST_PROBLEMS {
+        if self.problems.len() < MOST_PROBLEMS && !self.problems.contains(&problem) {
             self.problems.push(problem);
         }
     }

@@ -97,3 +97,26 @@ fn all_that_the_state_announces_is_served_in_that_size() {
         }
     }
 }
+
+/// The two kinds of engine count time differently, and a recording has one clock.
+#[test]
+fn a_recording_on_hardware_has_no_translated_child() {
+    for (option, problem) in [("--trace-size=4", "is busy"), ("--per-cpu", "--per-cpu")] {
+        let folder = tempfile::tempdir().unwrap();
+        let output = folder.path().join("recording");
+        let mut command = with_sysfs(INTEL_PT);
+        command
+            .env("MOCK_PMU_BUSY", folder.path().join("busy"))
+            .args(["env", &preload_mock(&folder), TRACESTUB, "record", option])
+            .args(["--trace-engine", "auto", "-o"])
+            .arg(&output)
+            .args(["sh", "-c", r#": >"$MOCK_PMU_BUSY"; /bin/true; :"#]);
+        Process::spawn(&mut command).output();
+        let manifest = std::fs::read_to_string(output.join("trace.json")).unwrap();
+        assert!(
+            manifest.contains("hardware engine") && manifest.contains(problem),
+            "{manifest}"
+        );
+        assert!(!manifest.contains("translate engine"), "{manifest}");
+    }
+}

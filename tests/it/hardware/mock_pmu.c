@@ -1,11 +1,14 @@
 /* Preloaded into a debug server so that it gets through starting a hardware trace on any machine.
  *
  * Each perf_event_open still reaches the kernel, for strace to see. Whatever the kernel says, the
- * server gets a memory file with a header page that offers a TSC conversion. */
+ * server gets a memory file with a header page that offers a TSC conversion. While the file
+ * that MOCK_PMU_BUSY names exists, it gets EBUSY instead. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
 #include <linux/perf_event.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -34,6 +37,11 @@ long syscall(long number, ...) {
         return result;
     if (result >= 0)
         close(result);
+    const char *busy = getenv("MOCK_PMU_BUSY");
+    if (busy && access(busy, F_OK) == 0) {
+        errno = EBUSY;
+        return -1;
+    }
     return mock_event();
 }
 
