@@ -8,6 +8,9 @@ use super::header_page::HeaderPage;
 
 const CAP_USER_TIME_ZERO: u64 = 1 << 4;
 
+/// A TSC packet has only the low seven bytes of the counter.
+const PACKET_TSC_MASK: u64 = (1 << 56) - 1;
+
 /// Nanoseconds are `time_zero + (tsc * time_mult >> time_shift)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TscConversion {
@@ -23,12 +26,21 @@ impl TscConversion {
         // `time_zero` is usually negative: the TSC starts before the kernel's clock does.
         self.time_zero.wrapping_add(elapsed as u64)
     }
+
+    /// The same for the values in TSC packets around the time `now`. The counter outgrows them
+    /// after about nine months, and they would then seem older than every context switch.
+    fn for_packets(self, now: u64) -> Self {
+        let time_zero = self.nanoseconds(now & !PACKET_TSC_MASK);
+        Self { time_zero, ..self }
+    }
 }
 
-/// Asks the kernel for its current conversion. Most virtual machines have none.
+/// Asks the kernel for its current conversion of TSC packets. Most virtual machines have none.
 pub fn tsc_conversion() -> Result<TscConversion, Error> {
     let event = Event::open(dummy_attr(), Target::Thread(0))?;
-    read_conversion(&HeaderPage::map(&event, 0)?)
+    let conversion = read_conversion(&HeaderPage::map(&event, 0)?)?;
+    // SAFETY: every x86-64 CPU has the instruction.
+    Ok(conversion.for_packets(unsafe { std::arch::x86_64::_rdtsc() }))
 }
 
 fn read_conversion(page: &HeaderPage) -> Result<TscConversion, Error> {
@@ -81,6 +93,19 @@ mod tests {
             reader.join().unwrap().unwrap()
         });
         assert_eq!(conversion.nanoseconds(1 << 50), (1 << 49) - 500);
+    }
+
+    #[test]
+    fn packets_tell_the_kernels_time_after_the_counter_has_outgrown_them() {
+        let kernel = TscConversion {
+            time_mult: 715_827_883,
+            time_shift: 31,
+            time_zero: 500u64.wrapping_neg(),
+        };
+        for tsc in [123_456, (1 << 56) + 123_456, (5 << 56) - 1] {
+            let time = kernel.for_packets(tsc).nanoseconds(tsc & PACKET_TSC_MASK);
+            assert_eq!(time, kernel.nanoseconds(tsc));
+        }
     }
 
     #[test]
