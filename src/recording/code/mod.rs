@@ -3,6 +3,7 @@
 mod binary;
 mod functions;
 mod lines;
+mod names;
 mod symbols;
 mod synthetic;
 mod unwinding;

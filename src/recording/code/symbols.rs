@@ -6,7 +6,7 @@ use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolFlags, Symb
 use rustc_hash::FxHashMap;
 
 use super::{
-    Binary,
+    Binary, names,
     unwinding::{self, Described},
 };
 
@@ -159,25 +159,17 @@ fn join_cold_parts(spans: &mut [Span]) {
 }
 
 pub fn demangled(name: &str) -> Cow<'_, str> {
-    addr2line::demangle_auto(name.into(), None)
+    // The C++ demangler also takes bare types, and would call a function `f` "float".
+    match name.starts_with("_Z") || name.starts_with("_R") {
+        true => addr2line::demangle_auto(name.into(), None),
+        false => name.into(),
+    }
 }
 
 impl Binary {
-    /// Where the functions start that are called `wanted`: as in the file, or demangled with or
-    /// without their parameters.
+    /// Where the functions start that are called `wanted`.
     pub fn entries_of(&self, wanted: &str) -> Vec<u64> {
-        // Demangling everything would be slow, and a mangled name holds its last word as it is.
-        let qualified = wanted.split(['(', '<']).next().unwrap_or(wanted);
-        let word = qualified
-            .rsplit([':', '~', ' '])
-            .next()
-            .unwrap_or(qualified);
-        let matches = |name: &str| {
-            let is_wanted = |rest: &str| rest.is_empty() || rest.starts_with('(');
-            (name.contains(word) || word.starts_with("operator"))
-                && !name.contains(".cold")
-                && (name == wanted || demangled(name).strip_prefix(wanted).is_some_and(is_wanted))
-        };
+        let matches = names::matcher(wanted);
         let mut entries = Vec::new();
         for file in self.symbol_files() {
             let found = function_symbols(&file).filter(|(symbol, name)| {
@@ -189,5 +181,18 @@ impl Binary {
             entries.extend(found.map(|(symbol, _)| symbol.address()));
         }
         entries
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plain_name_is_not_taken_for_a_mangled_type() {
+        for name in ["f", "g", "Pi", "Ss", "_Read"] {
+            assert_eq!(demangled(name), name);
+        }
+        assert_eq!(demangled("_Z1fv"), "f()");
     }
 }
