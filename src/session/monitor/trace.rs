@@ -5,6 +5,7 @@ use std::{fmt::Write, path::Path};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use crate::{
+    host::WorkingDirectory,
     process::{Target, Tid},
     protocol::Failure,
     recording::{
@@ -127,6 +128,8 @@ fn save(tracer: &mut Tracer, target: &Target, arguments: &str) -> Result<String>
     };
     let unquoted = |quote| path.strip_prefix(quote)?.strip_suffix(quote);
     let path = Path::new(unquoted('"').or_else(|| unquoted('\'')).unwrap_or(path));
+    // No shell has seen the line, so a `~` is still there.
+    let path = WorkingDirectory::default().resolve(path);
     let path = std::path::absolute(path).context("usage: trace save [--force] DIR")?;
     let recording = recording::snapshot(tracer, target, None)?;
     recording.save(&Destination::for_recording(&path, replace)?)?;

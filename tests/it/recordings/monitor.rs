@@ -3,8 +3,8 @@
 use nix::sys::signal::Signal;
 
 use super::bundle::{Bundle, open_calls};
-use super::tools::Lldb;
-use crate::support::{Client, Engine, Program, Server};
+use super::tools::{Lldb, tracestub};
+use crate::support::{Client, Engine, Process, Program, Server};
 
 /// The command's output, which is an error if the command failed.
 fn monitor(client: &mut Client, command: &str) -> Result<String, String> {
@@ -118,4 +118,14 @@ fn a_client_starts_shows_saves_and_stops() {
     assert!(monitor(client, "trace").unwrap().contains("traced: 1 of 1"));
     monitor(client, "trace stop").unwrap();
     assert!(monitor(client, "trace").unwrap().contains("traced: 0 of 1"));
+}
+
+#[test]
+fn a_tilde_stands_for_the_home_folder() {
+    let bundle = Bundle::unwritten();
+    let mut command = tracestub(&["--trace", ":0", "/bin/true"]);
+    command.env("HOME", bundle.beside("home"));
+    let server = Server::listening(Process::spawn(command.current_dir(bundle.beside("."))));
+    monitor(&mut server.connect(), "trace save ~/crash").unwrap();
+    assert!(bundle.beside("home/crash/trace.json").exists());
 }
