@@ -3,6 +3,7 @@ use std::{ffi::OsString, ops::RangeInclusive, path::PathBuf};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::{
+    session::Optional,
     trace::{self, EngineChoice},
     transport::{self, Network},
 };
@@ -17,6 +18,7 @@ Addresses:
 
 Examples:
   tracestub :1234 ./app --verbose                     Start a program; in LLDB, `gdb-remote 1234`
+  tracestub --multi :1234                             Let GDB's `target extended-remote` run programs
   tracestub :1234 --attach 4242                       Debug a running process
   tracestub '*:1234' --allow 192.0.2.7 ./app          Let one other machine connect
   tracestub platform --server --listen :1234          Let LLDB upload and run programs
@@ -28,7 +30,7 @@ Example:
   (lldb) platform select remote-linux
   (lldb) platform connect connect://localhost:1234";
 
-/// A debug server for LLDB that can tell how the program got where it is.
+/// A debug server for LLDB and GDB that can tell how the program got where it is.
 #[derive(Parser)]
 #[command(
     version,
@@ -70,6 +72,14 @@ impl Arguments {
     /// address. clap cannot say that, so a first pass finds the address and makes it an option.
     pub fn read() -> Self {
         let mut words: Vec<OsString> = std::env::args_os().collect();
+        // gdbserver's order is `--attach ADDRESS PID`.
+        if let [.., option, _, pid] = &words[..]
+            && option == "--attach"
+            && pid.to_str().is_some_and(|pid| pid.parse::<u32>().is_ok())
+        {
+            let last = words.len() - 1;
+            words.swap(last - 2, last - 1);
+        }
         let first_pass = Self::parse_from(&words);
         let server = match &first_pass.command {
             None => &first_pass.server,
@@ -82,7 +92,7 @@ impl Arguments {
         let position = words.len() - server.program.len();
         let mut option = OsString::from("--address=");
         option.push(words.remove(position));
-        words.insert(position - usize::from(words[position - 1] == "--"), option);
+        words.insert(1 + usize::from(first_pass.command.is_some()), option);
         Self::parse_from(words)
     }
 }
@@ -97,6 +107,31 @@ pub struct Server {
     /// Debug a running process, given by its id or by its executable's name
     #[arg(long, value_name = "PID|NAME")]
     pub attach: Option<OsString>,
+    /// Go on serving when there is no process
+    #[arg(long)]
+    pub multi: bool,
+    /// End with the first connection, instead of letting GDB reconnect
+    #[arg(long)]
+    pub once: bool,
+    /// Start programs through this command, which ends at `--` and must exec them
+    #[arg(long, value_name = "WORD", num_args = 1.., value_terminator = "--", allow_hyphen_values = true)]
+    pub wrapper: Vec<OsString>,
+    /// Leave the addresses of started programs random
+    #[arg(long, overrides_with = "disable_randomization")]
+    pub no_disable_randomization: bool,
+    #[arg(long, hide = true)]
+    disable_randomization: bool,
+    /// Keep these parts of the protocol from GDB, to see how it treats a simpler stub
+    #[arg(
+        long,
+        value_name = "NAME",
+        value_delimiter = ',',
+        hide_short_help = true
+    )]
+    pub disable_packet: Vec<Optional>,
+    /// gdbserver's name for what is always so here
+    #[arg(long, hide = true)]
+    no_startup_with_shell: bool,
     /// Connect to the address instead of listening on it
     #[arg(long)]
     pub reverse_connect: bool,

@@ -8,8 +8,9 @@ use super::{announce, arguments::Server, logging, runtime::run_until_signal};
 use crate::{
     host::only_process_named,
     process::{Debugger, Event, Launch, Pid},
-    session::Session,
-    transport::{self, Address, Door, Endpoint, Listener, Stream},
+    protocol::{self, Dialect, Request, packets::Connection},
+    session::{Session, Standing},
+    transport::{self, Address, Door, Endpoint, FirstPacket, Listener, Stream},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,24 +49,60 @@ pub fn run(server: &Server, form: Form) -> anyhow::Result<ExitCode> {
         // Dropping it, however we get there, leaves no program harmed or behind.
         let mut debugger = Debugger::new()?;
         let prepared = prepare(server, &endpoint, inherited.take())?;
-        take_charge(server, &mut debugger)?;
-        let stream = tokio::select! {
+        let mut standing = Standing::default();
+        standing.wrapper.clone_from(&server.wrapper);
+        standing.keep_aslr = server.no_disable_randomization;
+        standing.disabled.clone_from(&server.disable_packet);
+        standing.is_extended = server.multi;
+        take_charge(server, form, &mut debugger, &mut standing)?;
+        let (mut stream, mut door) = tokio::select! {
             biased;
-            stream = connect(server, prepared, pipe) => stream?,
-            end = program_end(&mut debugger) => return Err(end),
+            connected = connect(server, prepared, pipe) => connected?,
+            end = program_end(&mut debugger, server.multi) => return Err(end),
         };
-        let mut session = Session::new(stream, &mut debugger, server.trace.settings());
-        if server.no_acks {
-            session.stop_acknowledging();
+        loop {
+            // Only GDB is expected back. For any other client, the address is given up at once.
+            if door.is_some() && (server.once || !standing.is_extended && !is_gdb(&stream).await) {
+                door = None;
+            }
+            let settings = server.trace.settings();
+            let mut session = Session::new(stream, &mut debugger, &mut standing, settings);
+            if server.no_acks {
+                session.stop_acknowledging();
+            }
+            if matches!(endpoint, Endpoint::Serial(_)) {
+                session.end_with_program();
+            }
+            if let Err(error) = session.run().await {
+                tracing::info!("the connection was lost: {error}");
+            }
+            drop(session);
+            let Some(door) = door.as_mut().filter(|_| standing.is_wanted(&debugger)) else {
+                break;
+            };
+            stream = tokio::select! {
+                biased;
+                visitor = door.admit() => visitor.stream,
+                end = program_end(&mut debugger, standing.is_extended) => return Err(end),
+            };
         }
-        if matches!(endpoint, Endpoint::Serial(_)) {
-            session.end_with_program();
-        }
-        if let Err(error) = session.run().await {
-            tracing::info!("the connection was lost: {error}");
+        drop(door);
+        // Over a pipe, GDB waits for our end.
+        if !matches!(endpoint, Endpoint::Stdio) {
+            standing.linger(&mut debugger).await;
         }
         Ok(())
     })
+}
+
+async fn is_gdb(stream: &Stream) -> bool {
+    let packet = FirstPacket::peek(stream).await.ok();
+    match packet.and_then(|packet| protocol::parse(&packet.payload)) {
+        Some(Ok(Request::Connection(Connection::Supported(offered)))) => {
+            Dialect::of_features(&offered) == Dialect::Gdb
+        }
+        _ => false,
+    }
 }
 
 fn endpoint(server: &Server, form: Form) -> anyhow::Result<Endpoint> {
@@ -111,17 +148,30 @@ fn prepare<'a>(
     })
 }
 
-fn take_charge(server: &Server, debugger: &mut Debugger) -> anyhow::Result<()> {
+fn take_charge(
+    server: &Server,
+    form: Form,
+    debugger: &mut Debugger,
+    standing: &mut Standing,
+) -> anyhow::Result<()> {
     if let Some(process) = &server.attach {
         debugger.attach(match process.to_str().and_then(|it| it.parse().ok()) {
             Some(pid) => Pid::from_raw(pid),
             None => only_process_named(process)?,
         })?;
     } else if !server.program.is_empty() {
-        debugger.launch(Launch {
+        let launch = Launch {
             arguments: server.program.clone(),
+            keep_aslr: standing.keep_aslr,
             ..Launch::default()
-        })?;
+        };
+        standing
+            .launch(debugger, launch)
+            .map_err(|error| match form {
+                // These are gdbserver's last words, which scripts written for it wait for.
+                Form::Everyday => anyhow!("{error}\nError creating process\n\nExiting"),
+                Form::LldbServer => error.into(),
+            })?;
     }
     Ok(())
 }
@@ -130,12 +180,15 @@ async fn connect(
     server: &Server,
     prepared: Prepared<'_>,
     pipe: Option<OwnedFd>,
-) -> anyhow::Result<Stream> {
+) -> anyhow::Result<(Stream, Option<Door>)> {
     let listener = match prepared {
-        Prepared::Open(stream) => return Ok(stream),
+        Prepared::Open(stream) => return Ok((stream, None)),
         Prepared::ToCall(address) => {
             let failure = || format!("cannot connect to {address}; a client must listen there");
-            return transport::connect(address).await.with_context(failure);
+            return Ok((
+                transport::connect(address).await.with_context(failure)?,
+                None,
+            ));
         }
         Prepared::Listening(listener) => listener,
     };
@@ -150,13 +203,17 @@ async fn connect(
     }
     let access = server.access.rules();
     announce::exposure(&listener, &access);
-    Ok(Door::new(vec![listener], access).admit().await.stream)
+    let mut door = Door::new(vec![listener], access);
+    Ok((door.admit().await.stream, Some(door)))
 }
 
 /// A stopped program can still be killed, and its parent waits until we have noticed.
-async fn program_end(debugger: &mut Debugger) -> anyhow::Error {
+async fn program_end(debugger: &mut Debugger, stays: bool) -> anyhow::Error {
     loop {
-        if let Event::Exited { pid, exit } = debugger.next_event().await {
+        if let Event::Exited { pid, exit } = debugger.next_event().await
+            && !stays
+            && debugger.processes().next().is_none()
+        {
             return anyhow!("process {pid} {exit} before a client connected");
         }
     }

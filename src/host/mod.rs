@@ -5,6 +5,7 @@ mod machine;
 mod module;
 mod paths;
 mod processes;
+mod root;
 mod shell;
 mod spawn;
 
@@ -13,5 +14,6 @@ pub use machine::Machine;
 pub use module::Module;
 pub use paths::WorkingDirectory;
 pub use processes::{ProcessEntry, only_process_named, processes_named, send_signal};
+pub use root::{Root, Route};
 pub use shell::run_shell;
 pub use spawn::{DebugServerCommand, Spawned};

@@ -90,8 +90,13 @@ impl ProcessEntry {
         })
     }
 
+    /// Every process but this one.
+    pub fn all() -> impl Iterator<Item = Self> {
+        other_pids().filter_map(Self::of)
+    }
+
     /// Every process but this one that no debugger holds.
     pub fn untraced() -> impl Iterator<Item = Self> {
-        (other_pids().filter_map(Self::of)).filter(|entry| entry.status.tracerpid == 0)
+        Self::all().filter(|entry| entry.status.tracerpid == 0)
     }
 }

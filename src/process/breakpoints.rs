@@ -28,6 +28,10 @@ impl Breakpoints {
         self.originals.contains_key(&address)
     }
 
+    pub fn original(&self, address: u64) -> Option<u8> {
+        self.originals.get(&address).copied()
+    }
+
     pub fn first_from(&self, address: u64) -> Option<u64> {
         self.originals.range(address..).next().map(|(at, _)| *at)
     }
@@ -55,6 +59,20 @@ impl Breakpoints {
             .ok_or_else(|| Error::Refused(format!("there is no breakpoint at {address:#x}")))?;
         restore(memory, address, original);
         Ok(())
+    }
+
+    /// Takes one breakpoint out of `memory` until [`Self::cover`].
+    pub fn uncover(&self, memory: &Memory, address: u64) {
+        if let Some(&original) = self.originals.get(&address) {
+            restore(memory, address, original);
+        }
+    }
+
+    pub fn cover(&self, memory: &Memory, address: u64) {
+        if self.lifted == 0 && self.contains(address) {
+            // It fails only if the code is gone.
+            let _ = memory.write(address, &[BREAKPOINT]);
+        }
     }
 
     /// Takes every breakpoint out of `memory` until [`Self::put_back`].

@@ -18,10 +18,9 @@ use rustc_hash::FxHashMap;
 use tokio::io::unix::AsyncFd;
 
 use super::{
-    Change, Error, Exit, Patience, Pid, Process, Result, StopReason, Tid,
+    Change, Error, Exit, Manner, News, Patience, Pid, Process, Result, StopReason, Thread, Tid,
     motion::Verdict,
     ptrace::{self, Restart},
-    run_control::Phase,
     status_field,
     thread::Halt,
     wait::{Reaper, Status},
@@ -44,7 +43,7 @@ pub struct Policy {
 
 impl Policy {
     /// For a process that no client can decide for.
-    pub(super) const UNATTENDED: Self = Self {
+    pub const UNATTENDED: Self = Self {
         passed_signals: u64::MAX,
         report_forks: false,
         report_vforks: false,
@@ -59,6 +58,7 @@ pub enum Event {
 
 pub struct Debugger {
     pub policy: Policy,
+    pub(super) manner: Manner,
     pub(super) processes: BTreeMap<Pid, Process>,
     pub(super) owners: FxHashMap<Tid, Pid>,
     /// First stops of children whose parents have not told us of them yet.
@@ -88,6 +88,7 @@ impl Debugger {
             });
         Ok(Self {
             policy: Policy::default(),
+            manner: Manner::default(),
             processes: BTreeMap::new(),
             owners: FxHashMap::default(),
             unclaimed: FxHashMap::default(),
@@ -112,6 +113,10 @@ impl Debugger {
         process.ok_or(Error::UnknownProcess(pid))
     }
 
+    pub fn thread(&self, pid: Pid, tid: Tid) -> Result<&Thread> {
+        self.process(pid)?.target.thread(tid)
+    }
+
     pub(super) fn policy_for(&self, pid: Pid) -> Policy {
         match self.process(pid).is_ok_and(|process| process.leaving) {
             true => Policy::UNATTENDED,
@@ -119,7 +124,8 @@ impl Debugger {
         }
     }
 
-    pub(super) fn adopt(&mut self, process: Process) -> Pid {
+    pub(super) fn adopt(&mut self, mut process: Process) -> Pid {
+        process.manner = self.manner;
         let pid = process.pid();
         let members = process.target.threads.keys().copied();
         let members = members.chain([Tid::leader_of(pid)]);
@@ -130,11 +136,20 @@ impl Debugger {
 
     /// Runs the processes until there is something to tell. Cancelling it loses nothing.
     pub async fn next_event(&mut self) -> Event {
+        loop {
+            if let News::Process(event) = self.next_news().await {
+                return event;
+            }
+        }
+    }
+
+    /// As [`Self::next_event`], with what single threads do.
+    pub async fn next_news(&mut self) -> News {
         let mut turn_started = Instant::now();
         self.patience.restart();
         loop {
-            if let Some(event) = self.events.pop_front() {
-                return event;
+            if let Some(news) = self.take_news() {
+                return news;
             }
             if self.work(false) {
                 self.patience.answered();
@@ -147,6 +162,15 @@ impl Debugger {
             if self.events.is_empty() && turn_started.elapsed() > LONGEST_TURN {
                 tokio::task::yield_now().await;
                 turn_started = Instant::now();
+            }
+        }
+    }
+
+    /// Waits for the end of the programs that we started and have let go.
+    pub async fn outlive_children(&mut self) {
+        while self.reaper.has_tracees() {
+            if !self.work(true) {
+                self.sleep().await;
             }
         }
     }
@@ -164,21 +188,21 @@ impl Debugger {
     }
 
     /// Does a bounded amount of work without blocking, and says whether there was any.
-    fn work(&mut self, last: bool) -> bool {
+    pub(super) fn work(&mut self, last: bool) -> bool {
         let mut busy = false;
         let mut awaited = None;
         for (&pid, process) in &mut self.processes {
             if let Some(engine) = &mut process.engine {
                 busy |= engine.poll(&process.target, last);
             }
+            busy |= process.advance_crossing();
             if let Some(tid) = process.finish_stopping() {
                 self.events.push_back(Event::Stopped { pid, tid });
                 return true;
             }
             awaited = awaited.or(process.next_unstopped());
         }
-        let awaited = awaited.and_then(|tid| Some((tid, self.reaper.poll_thread(tid)?)));
-        if let Some((tid, status)) = awaited.or_else(|| self.reaper.poll()) {
+        if let Some((tid, status)) = self.reaper.poll_first(awaited) {
             self.dispatch(tid, status);
             busy = true;
         }
@@ -197,6 +221,7 @@ impl Debugger {
                 let _ = self.release_unannounced_child(pid, tid);
                 self.process_mut(pid).map(|process| process.let_exit(tid))
             }
+            Status::Exec if tid != Tid::leader_of(pid) => return self.release_sharer(pid, tid),
             Status::Exec => self.exec(pid),
             _ => self.stopped(pid, tid, status),
         };
@@ -221,8 +246,14 @@ impl Debugger {
     }
 
     fn stopped(&mut self, pid: Pid, tid: Tid, status: Status) -> Result<()> {
-        let passed = self.policy_for(pid).passed_signals;
+        let mut passed = self.policy_for(pid).passed_signals;
         let process = self.process_mut(pid)?;
+        process.close_crossing(tid);
+        // Such a client decides by itself whether a step goes into a handler or over it.
+        let decides = process.manner.threadwise && !process.leaving;
+        if decides && process.target.thread(tid)?.is_stepping() {
+            passed = 0;
+        }
         process.target.thread_mut(tid)?.halt = Some(match status {
             Status::Signal(_) => Halt::SignalDelivery,
             Status::Cloned | Status::Vforked | Status::VforkDone => Halt::InsideSyscall,
@@ -248,6 +279,7 @@ impl Debugger {
         let leader = Tid::leader_of(pid);
         let is_left = |(&tid, &owner): (&Tid, &Pid)| owner == pid && tid != leader;
         if tid == leader || !(self.reaper.is_ours(leader) || self.owners.iter().any(is_left)) {
+            self.release_sharers(pid);
             self.forget(pid);
             self.events.push_back(Event::Exited { pid, exit });
         }
@@ -270,8 +302,9 @@ impl Debugger {
                 break;
             }
             let leader = Tid::leader_of(pid);
-            let awaits_leader = process.next_unstopped() == Some(leader);
-            if let Some((tid, status)) = self.reaper.poll() {
+            let awaited = process.next_unstopped();
+            let awaits_leader = awaited == Some(leader);
+            if let Some((tid, status)) = self.reaper.poll_first(awaited) {
                 self.dispatch(tid, status);
             } else if awaits_leader && is_zombie(leader) {
                 // Seized in the middle of its exit, it has no stop left to report.
@@ -287,7 +320,7 @@ impl Debugger {
     }
 
     /// Blocks until a tracee may have changed, which includes changes that `waitpid` keeps quiet.
-    fn doze(&self) {
+    pub(super) fn doze(&self) {
         let signals = self.child_signals.get_ref();
         let mut files = [PollFd::new(signals.as_fd(), PollFlags::POLLIN)];
         let _ = poll(&mut files, LONGEST_DOZE_MILLISECONDS);
@@ -306,6 +339,12 @@ impl Process {
             thread.forget_registers();
             // This completes its history. It may have been let go already.
             let _ = self.interpret(tid, Status::Exiting, 0);
+            // The last thread's exit is the process's.
+            if self.manner.reports_threads && self.target.threads.len() > 1 {
+                let status = ptrace::event_message(tid).unwrap_or(0) as libc::c_int;
+                let (pid, code) = (self.pid(), libc::WEXITSTATUS(status) as u8);
+                self.news.push_back(News::ThreadExited { pid, tid, code });
+            }
         }
         // An exited leader lingers until the process ends, and would never stop.
         self.remove_thread(tid);
@@ -313,12 +352,11 @@ impl Process {
     }
 
     pub(super) fn remove_thread(&mut self, tid: Tid) {
-        if self.target.threads.remove(&tid).is_some() {
+        self.close_crossing(tid);
+        if let Some(thread) = self.target.threads.remove(&tid) {
             self.tell_engine(Change::ThreadEnded(tid));
+            self.deserted |= thread.is_resumed() && self.is_idle();
         }
-        // If the client resumed no other thread, it would wait for ever.
-        if self.phase == Phase::Running && self.target.threads().all(|it| it.goal.is_none()) {
-            self.interrupt(StopReason::Interrupted);
-        }
+        self.stop_if_idle();
     }
 }

@@ -22,16 +22,20 @@ impl Debugger {
         self.claim(child);
         let target = &self.process(pid)?.target;
         let has = |flag: libc::c_int| flags & flag as u64 != 0;
-        if has(libc::CLONE_THREAD) {
+        let vfork = status == Status::Vforked;
+        let mut thread = Thread::new(child, None);
+        thread.is_sharer = !has(libc::CLONE_THREAD);
+        if !thread.is_sharer
+            || has(libc::CLONE_VM) && !vfork && self.process(pid)?.manner.threadwise
+        {
             // It may have been killed and reaped already.
-            if ptrace::signal_thread(pid, child, 0).is_ok() {
+            if thread.send(pid, 0).is_ok() {
                 self.owners.insert(child, pid);
-                self.process_mut(pid)?.add_thread(child);
+                self.process_mut(pid)?.add_thread(thread);
             }
             return Ok(None);
         }
 
-        let vfork = status == Status::Vforked;
         let policy = self.policy_for(pid);
         let report = match vfork {
             true => policy.report_vforks,
@@ -129,7 +133,8 @@ impl Debugger {
             if let Some(thread) = process.target.threads.values_mut().find(is_held) {
                 thread.vfork_child = None;
                 let tid = thread.tid;
-                if thread.goal.is_some() && process.phase == Phase::Running {
+                let is_free = process.phase == Phase::Running && !process.crossing.holds_threads;
+                if thread.goal.is_some() && is_free {
                     process.proceed(tid, None);
                 }
             }
@@ -145,14 +150,20 @@ impl Debugger {
         if former != leader {
             self.owners.remove(&former);
         }
-        let reaper = self.reaper.clone();
         let process = self.process_mut(pid)?;
-        let others: Vec<Tid> = process.target.threads.keys().copied().collect();
+        let others = process.target.threads().filter(|thread| !thread.is_sharer);
+        let others: Vec<Tid> = others.map(Thread::tid).collect();
         for tid in others.into_iter().filter(|&tid| tid != former) {
             process.remove_thread(tid);
         }
+        self.release_sharers(pid);
+        let reaper = self.reaper.clone();
+        let process = self.process_mut(pid)?;
         process.target = Target::after_exec(pid, reaper)?;
+        process.target.thread_mut(leader)?.left_exec = true;
         process.allocations.clear();
+        process.conditions.clear();
+        process.crossing = Default::default();
         process.tell_engine(Change::Exec { former });
         process.report(leader, StopReason::Exec);
         Ok(())
@@ -177,10 +188,13 @@ impl Process {
     }
 
     /// The kernel stops a new thread before its first instruction; that stop is still to come.
-    fn add_thread(&mut self, tid: Tid) {
-        let mut thread = Thread::new(tid, None);
+    fn add_thread(&mut self, mut thread: Thread) {
+        let tid = thread.tid;
         thread.goal = Some(Motion::Continue);
         thread.reason = self.tell_engine(Change::ThreadStarted(tid));
+        if self.manner.reports_threads {
+            thread.reason.get_or_insert(StopReason::Created);
+        }
         self.target.threads.insert(tid, thread);
         if let Phase::Stopping { unstopped, .. } = &mut self.phase {
             unstopped.push(tid);

@@ -94,7 +94,7 @@ impl Target {
         }
         // It cannot be blocked, so it was taken; it is somebody's, so it goes back.
         if job_control_stop {
-            ptrace::signal_thread(pid, tid, libc::SIGSTOP)?;
+            thread.send(pid, libc::SIGSTOP)?;
         }
         Ok(())
     }

@@ -160,7 +160,7 @@ fn prepare(launch: &Launch) -> Result<Prepared, String> {
 }
 
 /// As with other debug servers, a bare name is looked up in the current folder and then in PATH.
-fn locate(program: &OsStr, like_shell: bool) -> PathBuf {
+pub(super) fn locate(program: &OsStr, like_shell: bool) -> PathBuf {
     let is_program =
         |path: &PathBuf| path.is_file() && unistd::access(path, AccessFlags::X_OK).is_ok();
     let is_bare = !program.as_bytes().contains(&b'/');

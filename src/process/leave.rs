@@ -3,7 +3,8 @@
 use nix::sys::signal;
 
 use super::{
-    Debugger, Error, Event, Origin, Pid, Process, Result, StopReason, ptrace, thread::Halt,
+    Debugger, Error, Event, Origin, Pid, Process, Result, StopReason, ptrace, signal_bit,
+    thread::Halt,
 };
 
 impl Debugger {
@@ -30,7 +31,9 @@ impl Debugger {
 
     /// The process's exit follows as an event.
     pub fn kill(&mut self, pid: Pid) -> Result<()> {
-        self.process(pid)?;
+        for sharer in self.process(pid)?.sharers() {
+            let _ = signal::kill(sharer.as_pid(), signal::SIGKILL);
+        }
         signal::kill(pid, signal::SIGKILL).map_err(Error::during("kill the process"))
     }
 
@@ -90,16 +93,16 @@ impl Process {
         target.abandon_breakpoints();
         target.clear_watches();
         for thread in target.threads.values() {
-            // Debuggers keep these three from the program unless told otherwise.
-            let debuggers_own = [libc::SIGINT, libc::SIGTRAP, libc::SIGSTOP];
+            for &signal in &thread.owed_signals {
+                let _ = thread.send(target.pid, signal);
+            }
+            let is_programs = |signal| self.manner.debuggers_signals & signal_bit(signal) == 0;
             let mut signal = match thread.reason {
-                Some(StopReason::Signal(signal)) if !debuggers_own.contains(&signal) => {
-                    Some(signal)
-                }
+                Some(StopReason::Signal(signal)) if is_programs(signal) => Some(signal),
                 _ => None,
             };
             if let Some(signal) = signal.take_if(|_| thread.halt != Some(Halt::SignalDelivery)) {
-                let _ = ptrace::signal_thread(target.pid, thread.tid, signal);
+                let _ = thread.send(target.pid, signal);
             }
             if let Err(error) = ptrace::detach(thread.tid, signal) {
                 tracing::debug!("{error}");

@@ -5,6 +5,9 @@ use super::{Error, Result, Target};
 /// Bounds every walk through memory that the program may have corrupted.
 const MOST_ENTRIES: u64 = 1 << 16;
 
+/// As many as glibc has.
+const MOST_NAMESPACES: usize = 16;
+
 const DT_DEBUG: u64 = 21;
 
 #[derive(Debug)]
@@ -13,6 +16,8 @@ pub struct Library {
     pub link_map: u64,
     pub load_bias: u64,
     pub dynamic_section: u64,
+    /// The address of the `r_debug` that lists it.
+    pub namespace: u64,
 }
 
 #[derive(Debug, Default)]
@@ -68,6 +73,26 @@ impl Target {
             return Err(Error::Refused("the dynamic linker has not run yet".into()));
         }
         let mut list = LibraryList::default();
+        self.add_namespace(debug, &mut list)?;
+        Ok(list)
+    }
+
+    /// Includes what `dlmopen` has loaded. The list is empty until the dynamic linker has run.
+    pub fn libraries_of_all_namespaces(&self) -> Result<LibraryList> {
+        let mut debug = self.read_word(self.debug_pointer_address()?)?;
+        let mut list = LibraryList::default();
+        for _ in 0..MOST_NAMESPACES {
+            if debug == 0 {
+                break;
+            }
+            self.add_namespace(debug, &mut list)?;
+            let has_next = self.word_at(debug, 0)? as u32 >= 2;
+            debug = if has_next { self.word_at(debug, 5)? } else { 0 };
+        }
+        Ok(list)
+    }
+
+    fn add_namespace(&self, debug: u64, list: &mut LibraryList) -> Result<()> {
         let (mut previous, mut link_map) = (0, self.word_at(debug, 1)?);
         // Checking the back links also rules out a cycle.
         while link_map != 0
@@ -75,7 +100,7 @@ impl Target {
             && (list.libraries.len() as u64) < MOST_ENTRIES
         {
             let path = self.read_path(self.word_at(link_map, 1)?);
-            if previous == 0 {
+            if list.main_link_map.is_none() {
                 list.main_link_map = Some(link_map);
             } else if !path.is_empty() {
                 list.libraries.push(Library {
@@ -83,10 +108,11 @@ impl Target {
                     link_map,
                     load_bias: self.word_at(link_map, 0)?,
                     dynamic_section: self.word_at(link_map, 2)?,
+                    namespace: debug,
                 });
             }
             (previous, link_map) = (link_map, self.word_at(link_map, 3)?);
         }
-        Ok(list)
+        Ok(())
     }
 }

@@ -5,6 +5,8 @@
 
 mod attach;
 mod breakpoints;
+mod condition;
+mod crossing;
 mod debugger;
 mod engine;
 mod error;
@@ -19,13 +21,19 @@ mod motion;
 mod patience;
 mod ptrace;
 mod run_control;
+mod sharers;
 mod signal;
 mod target;
 mod thread;
+mod threadwise;
+mod tls;
 mod wait;
+mod wrapper;
 pub mod x86_64;
 
 pub use attach::status_field;
+pub use condition::Condition;
+pub use crossing::BreakpointKind;
 pub use debugger::{Debugger, Event, Policy};
 pub use engine::{Change, Engine, Executed, Pace};
 pub use error::{Error, Result};
@@ -39,4 +47,6 @@ pub use run_control::{Action, Origin, Process};
 pub use signal::{SigInfo, Signal, signal_bit};
 pub use target::Target;
 pub use thread::{Motion, StopReason, Thread};
+pub use threadwise::{Caught, Manner, News};
+pub use tls::TlsFields;
 pub use wait::{Exit, wake_debugger};

@@ -3,7 +3,7 @@
 //! Traced and untraced threads take the same path, so they behave alike under a debugger.
 
 use super::{
-    Executed, Motion, Pace, Process, Result, SigInfo, Signal, StopReason, Tid,
+    Caught, Executed, Motion, Pace, Process, Result, SigInfo, Signal, StopReason, Tid,
     ptrace::{self, Restart},
     signal_bit,
     thread::Halt,
@@ -24,7 +24,7 @@ pub(super) enum Progress {
         instruction: Executed,
         mask: Option<u64>,
     },
-    /// `None` when the kernel restarts a call that has already counted as executed.
+    /// `None` if no engine follows, or the kernel restarts a call that has counted as executed.
     EnteringSyscall(Option<Executed>),
     InSyscall(Option<Executed>),
 }
@@ -44,18 +44,32 @@ impl Process {
     /// Resumes a stopped thread towards its goal.
     pub(super) fn set_going(&mut self, tid: Tid, signal: Option<Signal>) -> Result<()> {
         self.target.update_debug_registers(tid)?;
-        let followed = self.follows(tid);
+        if std::mem::take(&mut self.target.thread_mut(tid)?.left_exec)
+            && let Some(number) = self.caught_syscall(tid)?
+        {
+            self.report(tid, StopReason::SyscallReturn(number));
+            return Ok(());
+        }
+        let (followed, catching) = (self.follows(tid), self.caught != Caught::None);
         let pid = self.target.pid;
         let thread = self.target.thread_mut(tid)?;
-        let motion = thread.goal.unwrap_or(Motion::Continue);
-        let watched = followed || motion == Motion::Step;
+        // An engine's own code makes system calls too, so the program's are found by stepping.
+        let steps = thread.is_stepping() || self.crossing.is_open_for(tid) || followed && catching;
+        let motion = if steps {
+            Motion::Step
+        } else {
+            Motion::Continue
+        };
+        let watched = followed || steps || catching;
         if std::mem::take(&mut thread.missed_group_stop) {
             thread.interrupt();
         }
 
-        if let Some(signal) = signal {
+        let mut signals = std::mem::take(&mut thread.owed_signals);
+        signals.extend(signal);
+        while let Some(signal) = (!signals.is_empty()).then(|| signals.remove(0)) {
             let details = thread.withheld.take_if(|info| info.signal == signal);
-            if thread.halt == Some(Halt::SignalDelivery) {
+            if thread.halt == Some(Halt::SignalDelivery) && signals.is_empty() {
                 if let Some(details) = details {
                     ptrace::set_siginfo(tid, &details)?;
                 }
@@ -66,7 +80,7 @@ impl Process {
                 return thread.restart(Restart::Continue, Some(signal));
             }
             // Any other kind of stop would drop the signal.
-            ptrace::signal_thread(pid, tid, signal)?;
+            thread.send(pid, signal)?;
             thread.resent.push((signal, details));
         }
         if thread.vfork_child.is_some() {
@@ -78,6 +92,10 @@ impl Process {
         }
         if thread.halt == Some(Halt::InsideSyscall) {
             thread.progress = Progress::InSyscall(None);
+            return thread.restart(Restart::ToSyscall, None);
+        }
+        if !followed && !steps {
+            thread.progress = Progress::EnteringSyscall(None);
             return thread.restart(Restart::ToSyscall, None);
         }
         let pace = match &mut self.engine {
@@ -93,7 +111,7 @@ impl Process {
         }
     }
 
-    fn follows(&self, tid: Tid) -> bool {
+    pub(super) fn follows(&self, tid: Tid) -> bool {
         self.engine.as_ref().is_some_and(|it| it.follows(tid))
     }
 
@@ -127,9 +145,7 @@ impl Process {
         let thread = self.target.thread_mut(tid)?;
         match (status, thread.progress) {
             (Status::Syscall, Progress::EnteringSyscall(instruction)) => {
-                thread.progress = Progress::InSyscall(instruction);
-                thread.restart(Restart::ToSyscall, None)?;
-                return Ok(Verdict::MovedOn);
+                return self.interpret_entry(tid, instruction);
             }
             (Status::Paused, progress) if fault_is_queued(tid)? => {
                 // An interrupt overtakes the signal of an instruction that has already run.
@@ -145,7 +161,7 @@ impl Process {
         }
 
         let progress = std::mem::replace(&mut thread.progress, Progress::Free);
-        let stepping = thread.goal == Some(Motion::Step);
+        let stepping = thread.is_stepping();
         if let Progress::Stepping { instruction, mask } = progress {
             mask.map_or(Ok(()), |mask| ptrace::set_signal_mask(tid, mask))?;
             x86_64::drop_stray_trap_flag(&self.target, tid, &instruction)?;
@@ -169,6 +185,13 @@ impl Process {
                 if let Some(instruction) = instruction {
                     self.executed(tid, &instruction)?;
                 }
+                // A call that we broke off ourselves has not returned as far as the program knows.
+                if status == Status::Syscall
+                    && !(interrupted && self.is_stopping())
+                    && let Some(number) = self.caught_syscall(tid)?
+                {
+                    return Ok(Verdict::Report(StopReason::SyscallReturn(number)));
+                }
                 status == Status::Syscall && !interrupted
             }
             Progress::TakingSignal { from } => thread.pc()? != from,
@@ -179,6 +202,20 @@ impl Process {
         } else {
             Verdict::Quiet
         })
+    }
+
+    fn interpret_entry(&mut self, tid: Tid, instruction: Option<Executed>) -> Result<Verdict> {
+        let caught = self.caught_syscall(tid)?;
+        let thread = self.target.thread_mut(tid)?;
+        let Some(number) = caught else {
+            thread.progress = Progress::InSyscall(instruction);
+            thread.restart(Restart::ToSyscall, None)?;
+            return Ok(Verdict::MovedOn);
+        };
+        (thread.halt, thread.progress) = (Some(Halt::InsideSyscall), Progress::Free);
+        thread.siginfo = None;
+        instruction.map_or(Ok(()), |instruction| self.executed(tid, &instruction))?;
+        Ok(Verdict::Report(StopReason::SyscallEntry(number)))
     }
 
     fn interpret_signal(
@@ -218,11 +255,12 @@ impl Process {
         progress: Progress,
     ) -> Result<Option<Verdict>> {
         let thread = self.target.thread(tid)?;
-        let stepping = thread.goal == Some(Motion::Step);
+        let stepping = thread.is_stepping();
         let mut registers = thread.registers()?;
         if info.code == libc::SI_KERNEL {
             let address = registers.rip.wrapping_sub(1);
-            let ours = self.target.has_software_breakpoint(address);
+            let ours = self.target.has_software_breakpoint(address)
+                || self.manner.rewinds_traps && self.target.has_trap_instruction(address);
             // A breakpoint may be removed between a running thread's hit and our hearing of it.
             if ours || !x86_64::follows_trap_instruction(&self.target, registers.rip) {
                 registers.rip = address;
@@ -248,7 +286,7 @@ impl Process {
         Ok(ours.then(|| reason.map_or(Verdict::Quiet, Verdict::Report)))
     }
 
-    fn executed(&mut self, tid: Tid, instruction: &Executed) -> Result<()> {
+    pub(super) fn executed(&mut self, tid: Tid, instruction: &Executed) -> Result<()> {
         let next_pc = self.target.thread(tid)?.pc()?;
         if let Some(engine) = self.engine.as_mut().filter(|it| it.follows(tid)) {
             engine.executed(&self.target, tid, instruction, next_pc);

@@ -1,9 +1,16 @@
 //! One debugged process: resuming and stopping its threads together, and changing it.
 
-use std::{any::Any, collections::HashMap};
+use std::{
+    any::Any,
+    collections::{HashMap, VecDeque},
+};
+
+use rustc_hash::FxHashMap;
 
 use super::{
-    Change, Engine, Error, Motion, Permissions, Pid, Result, Signal, StopReason, Target, Tid,
+    BreakpointKind, Caught, Change, Condition, Engine, Error, Manner, Motion, News, Permissions,
+    Pid, Result, Signal, StopReason, Target, Tid,
+    crossing::Crossing,
     motion::Verdict,
     ptrace::{self, Restart},
     thread::Halt,
@@ -51,6 +58,15 @@ pub struct Process {
     pub(super) obeys_job_control: bool,
     /// The size of each block that the client has allocated.
     pub(super) allocations: HashMap<u64, u64>,
+    pub(super) manner: Manner,
+    /// What single threads did, for a threadwise client.
+    pub(super) news: VecDeque<News>,
+    pub(super) deserted: bool,
+    /// It is stopped only for a moment, so its threads keep their goals.
+    pub(super) paused: bool,
+    pub(super) caught: Caught,
+    pub(super) conditions: FxHashMap<(BreakpointKind, u64), Condition>,
+    pub(super) crossing: Crossing,
 }
 
 impl Process {
@@ -67,6 +83,13 @@ impl Process {
             leaving: false,
             obeys_job_control: false,
             allocations: HashMap::new(),
+            manner: Manner::default(),
+            news: VecDeque::new(),
+            deserted: false,
+            paused: false,
+            caught: Caught::None,
+            conditions: FxHashMap::default(),
+            crossing: Crossing::default(),
         }
     }
 
@@ -109,18 +132,33 @@ impl Process {
     /// Resumes each stopped thread for which `action` has something to do.
     pub fn resume(&mut self, action: impl Fn(Tid) -> Option<Action>) {
         self.phase = Phase::Running;
-        self.obeys_job_control = false;
+        (self.obeys_job_control, self.deserted) = (false, false);
         self.tell_engine(Change::Resuming);
         let mut chosen = Vec::new();
         for thread in self.target.threads.values_mut() {
             if let Some(action) = action(thread.tid).filter(|_| thread.goal.is_none()) {
                 thread.goal = Some(action.motion);
-                thread.reason = None;
-                chosen.push((thread.tid, action.signal));
+                (thread.reason, thread.stop_request) = (None, None);
+                thread.owed_signals.extend(action.signal);
+                chosen.push(thread.tid);
             }
         }
-        for (tid, signal) in chosen {
-            self.proceed(tid, signal);
+        if !self.crossing.holds_threads {
+            chosen.into_iter().for_each(|tid| self.proceed(tid, None));
+        }
+        if self.manner.threadwise {
+            self.stop_if_idle();
+        }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.target.threads().all(|thread| !thread.is_resumed())
+    }
+
+    /// With no thread resumed, the client would wait for ever.
+    pub(super) fn stop_if_idle(&mut self) {
+        if self.phase == Phase::Running && self.is_idle() {
+            self.interrupt(StopReason::Interrupted);
         }
     }
 
@@ -154,10 +192,16 @@ impl Process {
     pub(super) fn report(&mut self, tid: Tid, reason: StopReason) {
         if let Ok(thread) = self.target.thread_mut(tid) {
             thread.reason = Some(reason);
-            thread.goal = None;
+            (thread.goal, thread.stop_request) = (None, None);
+        }
+        self.close_crossing(tid);
+        if self.manner.threadwise {
+            let pid = self.pid();
+            self.news.push_back(News::ThreadStopped { pid, tid });
         }
         match &mut self.phase {
             Phase::Stopping { cause, .. } => *cause = cause.or(Some(tid)),
+            _ if self.manner.threadwise => self.stop_if_idle(),
             _ => self.begin_stopping(Some(tid)),
         }
     }
@@ -171,30 +215,45 @@ impl Process {
 
     /// Acts on what a thread's stop turned out to mean.
     pub(super) fn conclude(&mut self, tid: Tid, verdict: Verdict) -> Result<()> {
-        let stopping = self.phase != Phase::Running;
+        let stopping = self.is_stopping();
         let thread = self.target.thread(tid)?;
+        let may_rest = thread.halt != Some(Halt::InsideSyscall);
         match verdict {
-            Verdict::Report(reason) => self.report(tid, reason),
-            Verdict::Quiet if stopping && thread.halt != Some(Halt::InsideSyscall) => {}
+            Verdict::Report(reason) if self.is_of_interest(tid, &reason)? => {
+                self.report(tid, reason);
+            }
+            Verdict::Report(StopReason::Breakpoint) => return self.cross(tid),
+            Verdict::Report(_) => return self.conclude(tid, Verdict::Quiet),
+            Verdict::Quiet if may_rest && let Some(reason) = &thread.stop_request => {
+                self.report(tid, reason.clone());
+            }
+            Verdict::Quiet if stopping && may_rest => {}
             Verdict::Quiet if self.obeys_job_control && ptrace::is_in_group_stop(tid)? => {
                 let thread = self.target.thread_mut(tid)?;
                 thread.restart(Restart::Listen, None)?;
             }
             Verdict::Quiet if !stopping && self.has_reached_breakpoint(tid)? => {
-                self.report(tid, StopReason::Breakpoint);
+                return self.conclude(tid, Verdict::Report(StopReason::Breakpoint));
             }
             Verdict::Quiet => self.set_going(tid, None)?,
             Verdict::Deliver(signal) => self.set_going(tid, Some(signal))?,
             Verdict::MovedOn => {}
         }
         // Every stop uses up an interrupt that was on its way.
-        if let Phase::Stopping { unstopped, .. } = &mut self.phase
-            && let Some(thread) = self.target.thread(tid).ok().filter(|it| it.is_running())
-        {
-            thread.interrupt();
-            unstopped.push(tid);
+        if let Some(thread) = self.target.thread(tid).ok().filter(|it| it.is_running()) {
+            if let Phase::Stopping { unstopped, .. } = &mut self.phase {
+                thread.interrupt();
+                unstopped.push(tid);
+            } else if thread.stop_request.is_some() || self.crossing.awaits_stops() {
+                thread.interrupt();
+            }
         }
         Ok(())
+    }
+
+    /// Whether a thread that stops is to stay so.
+    pub(super) fn is_stopping(&self) -> bool {
+        self.phase != Phase::Running || self.crossing.holds_threads
     }
 
     /// An engine stops a thread in front of a breakpoint, so there is no need to run into it.
@@ -239,12 +298,13 @@ impl Process {
             return None;
         }
         let thread = self.target.thread_mut(tid).ok()?;
-        if cause.is_none() || thread.reason.is_none() {
+        if !self.manner.threadwise && (cause.is_none() || thread.reason.is_none()) {
             thread.reason = Some(self.interruption.clone());
         }
-        for thread in self.target.threads.values_mut() {
+        for thread in self.target.threads.values_mut().filter(|_| !self.paused) {
             thread.goal = None;
         }
+        self.crossing = Crossing::default();
         self.phase = Phase::Stopped;
         self.current = tid;
         self.tell_engine(Change::Halted);
@@ -269,6 +329,7 @@ impl Process {
     }
 
     pub fn remove_breakpoint(&mut self, address: u64) -> Result<()> {
+        self.conditions.remove(&(BreakpointKind::Software, address));
         (self.target.breakpoints.borrow_mut()).remove(&self.target.memory, address)
     }
 
@@ -281,6 +342,9 @@ impl Process {
     }
 
     pub fn remove_watch(&mut self, watch: Watch) -> Result<()> {
+        if watch.kind == WatchKind::Execute {
+            (self.conditions).remove(&(BreakpointKind::Hardware, watch.address));
+        }
         self.target.remove_watch(watch)
     }
 

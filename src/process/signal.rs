@@ -17,7 +17,7 @@ pub struct SigInfo {
 }
 
 impl SigInfo {
-    pub(super) const EMPTY: Self = Self {
+    pub const EMPTY: Self = Self {
         signal: 0,
         errno: 0,
         code: 0,
@@ -74,6 +74,11 @@ impl SigInfo {
             ),
             _ => format!("signal {name}: {cause}"),
         })
+    }
+
+    pub fn from_bytes(bytes: [u8; size_of::<Self>()]) -> Self {
+        // SAFETY: the struct is all integers, with no padding but the named one.
+        unsafe { std::mem::transmute(bytes) }
     }
 
     pub fn to_bytes(self) -> Vec<u8> {

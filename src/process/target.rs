@@ -14,7 +14,7 @@ use super::{
     memory::Memory,
     ptrace,
     wait::Reaper,
-    x86_64::{Abi, Code, DebugRegisters},
+    x86_64::{Abi, BREAKPOINT, Code, DebugRegisters},
 };
 
 /// What a process consists of: threads and memory, as they would be without a debugger.
@@ -158,6 +158,16 @@ impl Target {
         let software = self.breakpoints.borrow().first_from(address);
         let hardware = self.debug_registers.breakpoints();
         hardware.filter(|&at| at >= address).chain(software).min()
+    }
+
+    /// Whether the program itself has `int3` there.
+    pub(super) fn has_trap_instruction(&self, address: u64) -> bool {
+        let original = self.breakpoints.borrow().original(address);
+        original.or_else(|| self.code_at(address).bytes().first().copied()) == Some(BREAKPOINT)
+    }
+
+    pub fn has_breakpoint(&self, address: u64) -> bool {
+        self.next_breakpoint(address) == Some(address)
     }
 
     /// Takes the breakpoints out of the memory, unless another debugged process shares it.

@@ -11,6 +11,11 @@ use super::{
 pub enum Motion {
     Continue,
     Step,
+    /// Step until the pc is outside this range, or at a breakpoint.
+    StepWithin {
+        start: u64,
+        end: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +34,10 @@ pub enum StopReason {
     Fork(Pid),
     Vfork(Pid),
     VforkDone,
+    /// It is new, and has yet to run.
+    Created,
+    SyscallEntry(u32),
+    SyscallReturn(u32),
     /// The trace engine has something to say.
     Trace(String),
 }
@@ -44,12 +53,20 @@ pub(super) enum Halt {
 
 pub struct Thread {
     pub(super) tid: Tid,
+    /// To the kernel it is a process of its own.
+    pub(super) is_sharer: bool,
     /// `None` while it runs.
     pub(super) halt: Option<Halt>,
     /// What the client asked of it; `None` once that is over.
     pub(super) goal: Option<Motion>,
     pub(super) progress: Progress,
     pub(super) reason: Option<StopReason>,
+    /// It alone is to stop, for this reason unless it finds another first.
+    pub(super) stop_request: Option<StopReason>,
+    /// Signals that the client has passed on, and that it gets when it next runs.
+    pub(super) owed_signals: Vec<Signal>,
+    /// It has left a successful exec without a stop at the call's end.
+    pub(super) left_exec: bool,
     /// The latest signal that it stopped for.
     pub(super) siginfo: Option<SigInfo>,
     /// The latest of the program's signals that was reported and not yet passed on.
@@ -69,10 +86,14 @@ impl Thread {
     pub(super) fn new(tid: Tid, halt: Option<Halt>) -> Self {
         Self {
             tid,
+            is_sharer: false,
             halt,
             goal: None,
             progress: Progress::Free,
             reason: None,
+            stop_request: None,
+            owed_signals: Vec::new(),
+            left_exec: false,
             siginfo: None,
             withheld: None,
             resent: Vec::new(),
@@ -89,6 +110,25 @@ impl Thread {
 
     pub fn is_running(&self) -> bool {
         self.halt.is_none()
+    }
+
+    /// Whether it runs as far as the client knows.
+    pub fn is_resumed(&self) -> bool {
+        self.goal.is_some()
+    }
+
+    /// `pid` is the process that it is listed in.
+    pub(super) fn send(&self, pid: Pid, signal: Signal) -> Result<()> {
+        let group = if self.is_sharer {
+            self.tid.as_pid()
+        } else {
+            pid
+        };
+        ptrace::signal_thread(group, self.tid, signal)
+    }
+
+    pub(super) fn is_stepping(&self) -> bool {
+        self.goal.is_some_and(|goal| goal != Motion::Continue)
     }
 
     /// Why it stopped, unless it was only stopped along with another thread.

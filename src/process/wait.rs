@@ -108,6 +108,12 @@ impl Reaper {
         earlier.or_else(|| waitpid(-1, libc::WNOHANG).ok()?)
     }
 
+    /// As [`Self::poll`], but looks at a likely thread first.
+    pub fn poll_first(&self, likely: Option<Tid>) -> Option<(Tid, Status)> {
+        let found = likely.and_then(|tid| Some((tid, self.poll_thread(tid)?)));
+        found.or_else(|| self.poll())
+    }
+
     /// Takes constant time, whereas [`Self::poll`] makes the kernel visit every tracee.
     pub fn poll_thread(&self, tid: Tid) -> Option<Status> {
         let mut backlog = self.backlog.borrow_mut();

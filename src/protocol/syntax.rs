@@ -75,10 +75,10 @@ pub fn flag(input: &[u8]) -> Parsed<'_, bool> {
     alt((value(false, char('0')), value(true, char('1')))).parse(input)
 }
 
-/// A signal number, or 0 for none.
+/// A signal number in the client's dialect, or 0 for none.
 pub fn signal(input: &[u8]) -> Parsed<'_, Option<i32>> {
-    let valid = |signal: i32| (signal <= 64).then_some((signal != 0).then_some(signal));
-    map_opt(number, valid).parse(input)
+    let given = |signal: u8| (signal != 0).then_some(signal.into());
+    number.map(given).parse(input)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

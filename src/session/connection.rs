@@ -2,15 +2,17 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use super::{Eventually, Outcome, Session};
+use super::{Eventually, Outcome, Session, gdb::Understood};
 use crate::{
     host::Machine,
-    process::{StopReason, x86_64::Abi},
-    protocol::{Failure, LARGEST_PACKET, Reply, packets::Connection},
+    process::x86_64::Abi,
+    protocol::{Dialect, Failure, LARGEST_PACKET, Reply, packets::Connection},
 };
 
 #[derive(Default)]
 pub struct Features {
+    pub dialect: Dialect,
+    pub understood: Understood,
     pub multiprocess: bool,
     pub threads_in_stop_reply: bool,
     pub non_stop: bool,
@@ -47,6 +49,10 @@ impl Session<'_> {
     }
 
     fn negotiate(&mut self, offered: &[String]) -> Reply {
+        self.features.dialect = Dialect::of_features(offered);
+        if self.is_gdb() {
+            return self.greet_gdb(offered);
+        }
         let mut reply = Reply::of(format_args!(
             "PacketSize={LARGEST_PACKET:x};{ALWAYS_SUPPORTED}"
         ));
@@ -66,9 +72,7 @@ impl Session<'_> {
 
     fn set_non_stop(&mut self, non_stop: bool) {
         if self.features.non_stop && !non_stop {
-            for pid in self.process_ids() {
-                self.debugger.halt(pid, StopReason::Requested);
-            }
+            self.halt_all();
             self.notifications = Default::default();
         }
         self.features.non_stop = non_stop;

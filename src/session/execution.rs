@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::{Eventually, Session, selection::no_process};
+use super::{Eventually, Outcome, Session, selection::no_process};
 use crate::{
     host::send_signal,
-    process::{Action, Motion, Pid, StopReason, Tid, signal_bit},
+    process::{Action, Caught, Manner, Motion, Pid, StopReason, Tid, signal_bit},
     protocol::{
         Failure, Id, Reply, ThreadId,
         packets::{Execution, Verb},
@@ -14,7 +14,7 @@ use crate::{
 
 /// What one process is asked to do.
 #[derive(Default)]
-struct Plan {
+pub(super) struct Plan {
     threads: HashMap<Tid, Verb>,
     others: Option<Verb>,
 }
@@ -29,10 +29,15 @@ impl Plan {
         }
     }
 
-    fn action(&self, tid: Tid) -> Option<Action> {
-        let (motion, signal) = match self.threads.get(&tid).copied().or(self.others)? {
+    pub fn verb(&self, tid: Tid) -> Option<Verb> {
+        self.threads.get(&tid).copied().or(self.others)
+    }
+
+    pub fn action(&self, tid: Tid) -> Option<Action> {
+        let (motion, signal) = match self.verb(tid)? {
             Verb::Continue(signal) => (Motion::Continue, signal),
             Verb::Step(signal) => (Motion::Step, signal),
+            Verb::StepWithin(start, end) => (Motion::StepWithin { start, end }, None),
             Verb::Stop => return None,
         };
         Some(Action { motion, signal })
@@ -47,9 +52,13 @@ impl Session<'_> {
     pub(super) fn handle_execution(&mut self, request: Execution) -> Eventually {
         let reply = match request {
             Execution::Resume(_) | Execution::ResumeEach(_) if self.process_ids().is_empty() => {
-                self.repeat_exit()?
+                match self.is_gdb() && self.standing.stops.untold().next().is_some() {
+                    true => return self.carry_out(HashMap::new()),
+                    false if self.is_gdb() && self.features.non_stop => Reply::ok(),
+                    false => self.repeat_exit()?,
+                }
             }
-            Execution::Resume(verb) => return self.resume_selected(verb),
+            Execution::Resume(verb) => return self.resume_selected(self.translate(verb)?),
             Execution::ResumeEach(actions) => return self.resume_each(&actions),
             Execution::SupportedVerbs => Reply::of("vCont;c;C;s;S;t"),
             Execution::Interrupt => {
@@ -68,8 +77,34 @@ impl Session<'_> {
             Execution::NextStop => self.notifications.stops.next()?,
             Execution::NextOutput => self.notifications.output.next()?,
             Execution::PassSignals(signals) => {
-                let bits = signals.into_iter().map(signal_bit);
-                self.debugger.policy.passed_signals = bits.fold(0, |all, bit| all | bit);
+                self.debugger.policy.passed_signals = self.signal_mask(&signals)?;
+                Reply::ok()
+            }
+            Execution::ProgramSignals(signals) => {
+                self.debugger.set_manner(Manner {
+                    debuggers_signals: !self.signal_mask(&signals)?,
+                    ..self.debugger.manner()
+                });
+                Reply::ok()
+            }
+            Execution::ThreadEvents(_) | Execution::CatchSyscalls(_) if !self.is_gdb() => {
+                Reply::default()
+            }
+            Execution::ThreadEvents(reports_threads) => {
+                self.debugger.set_manner(Manner {
+                    reports_threads,
+                    ..self.debugger.manner()
+                });
+                Reply::ok()
+            }
+            // GDB takes its catchpoints back even from a process that has ended.
+            Execution::CatchSyscalls(None) if self.process_ids().is_empty() => Reply::ok(),
+            Execution::CatchSyscalls(numbers) => {
+                self.process()?.catch_syscalls(match numbers {
+                    None => Caught::None,
+                    Some(numbers) if numbers.is_empty() => Caught::All,
+                    Some(numbers) => Caught::Only(numbers.into_iter().collect()),
+                });
                 Reply::ok()
             }
             Execution::Input(bytes) => {
@@ -84,7 +119,30 @@ impl Session<'_> {
         Ok(Some(reply))
     }
 
+    fn native_signal(&self, wire: i32) -> Outcome<i32> {
+        let missing = || Failure::new(format_args!("there is no signal {wire}")).with_code(0x03);
+        (self.features.dialect.native_signal(wire)).ok_or_else(missing)
+    }
+
+    fn signal_mask(&self, signals: &[i32]) -> Outcome<u64> {
+        let native = signals.iter().map(|&wire| self.native_signal(wire));
+        // GDB lists the signals of every system that it knows.
+        let mut native = native.filter(|signal| signal.is_ok() || !self.is_gdb());
+        native.try_fold(0, |mask, signal| Ok(mask | signal_bit(signal?)))
+    }
+
+    fn translate(&self, verb: Verb) -> Outcome<Verb> {
+        Ok(match verb {
+            Verb::Continue(Some(wire)) => Verb::Continue(Some(self.native_signal(wire)?)),
+            Verb::Step(Some(wire)) => Verb::Step(Some(self.native_signal(wire)?)),
+            verb => verb,
+        })
+    }
+
     pub(super) fn interrupt(&mut self) {
+        if self.is_gdb() {
+            return self.interrupt_for_gdb();
+        }
         if self.attach_wait.take().is_some() {
             (self.link).answer(Err(Failure::new("waiting for the process was interrupted")));
         }
@@ -112,7 +170,9 @@ impl Session<'_> {
                 process.target().thread(tid)?.reason() == Some(&StopReason::Interrupted);
             match verb {
                 // This is how LLDB signals a running process, and it expects to hear of that signal.
-                Verb::Continue(Some(signal)) if was_interrupted && chosen.is_none() => {
+                Verb::Continue(Some(signal))
+                    if was_interrupted && chosen.is_none() && !self.is_gdb() =>
+                {
                     send_signal(pid, signal)?;
                 }
                 _ => plan.add(Some(tid), verb),
@@ -127,7 +187,10 @@ impl Session<'_> {
     fn resume_each(&mut self, actions: &[(Verb, Option<ThreadId>)]) -> Eventually {
         let mut plans: HashMap<Pid, Plan> = HashMap::new();
         for &(verb, id) in actions {
+            let verb = self.translate(verb)?;
             match id {
+                // It may have exited without GDB having heard yet.
+                Some(id) if self.is_gdb() && self.resolve(id, self.selection.resume).is_err() => {}
                 Some(id) if id.process != Some(Id::All) => {
                     let (pid, tid) = self.resolve(id, self.selection.resume)?;
                     plans.entry(pid).or_default().add(tid, verb);
@@ -147,6 +210,9 @@ impl Session<'_> {
     }
 
     fn carry_out(&mut self, plans: HashMap<Pid, Plan>) -> Eventually {
+        if self.is_gdb() {
+            return Ok(self.resume_for_gdb(plans));
+        }
         let refuse = |message: &str, code| Err(Failure::new(message).with_code(code));
         if plans.len() > 1 && !self.features.non_stop {
             return refuse("only non-stop mode can run several processes at once", 0x03);

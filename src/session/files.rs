@@ -3,6 +3,7 @@
 use std::{
     fs::{self, Metadata},
     io,
+    os::unix::ffi::OsStringExt,
     os::unix::fs::{FileExt, MetadataExt, symlink},
     path::Path,
 };
@@ -12,13 +13,16 @@ use nix::fcntl::OFlag;
 
 use super::{Outcome, modules};
 use crate::{
-    host::{self, OpenFiles, WorkingDirectory},
+    host::{self, OpenFiles, Root, Route, WorkingDirectory},
     process::Target,
     protocol::{Failure, LARGEST_PACKET, Reply, packets::Files},
 };
 
 /// Even if every byte needs an escape, the reply fits in a packet.
 const LONGEST_READ: usize = LARGEST_PACKET / 2 - 16;
+
+/// What GDB gets of a file where it has not been reading.
+const FIRST_READ: u64 = 64 << 10;
 
 /// The protocol's flags for opening a file. The last is LLDB's addition.
 const OPEN_FLAGS: [(u32, OFlag); 7] = [
@@ -35,9 +39,48 @@ const OPEN_FLAGS: [(u32, OFlag); 7] = [
 pub struct FileService {
     pub directory: WorkingDirectory,
     open: OpenFiles,
+    /// Set while paths are those of a process with other mounts.
+    root: Option<Root>,
+    /// The file and offset at which the latest read ended, and how much it was allowed.
+    read_ahead: (u32, u64, u64),
 }
 
 impl FileService {
+    pub fn handle_for_gdb(&mut self, request: Files) -> Outcome {
+        match request {
+            // For any few bytes GDB asks for a whole packet, and keeps only the latest. So a read
+            // gets much only if it goes on from the one before.
+            Files::Read {
+                file,
+                length,
+                offset,
+            } => {
+                let (latest, end, allowed) = self.read_ahead;
+                let goes_on = (latest, end) == (file, offset);
+                let allowed = if goes_on { 4 * allowed } else { FIRST_READ };
+                let length = length.min(allowed).min(LONGEST_READ as u64);
+                self.read_ahead = (file, offset.saturating_add(length), length.max(FIRST_READ));
+                Ok(attachment(self.open.read(file, length as usize, offset)))
+            }
+            Files::Unlink(path) => {
+                let route = self.route(&path, false);
+                Ok(number(
+                    route
+                        .and_then(|it| fs::remove_file(it.path.as_path()))
+                        .map(|()| 0),
+                ))
+            }
+            request => self.handle(request, None),
+        }
+    }
+
+    fn route(&self, path: &Path, follow: bool) -> io::Result<Route> {
+        match &self.root {
+            Some(root) => root.route(path, follow),
+            None => Ok(self.directory.resolve(path).into()),
+        }
+    }
+
     /// Modules are looked for first among those that `target` has loaded.
     pub fn handle(&mut self, request: Files, target: Option<&Target>) -> Outcome {
         let at = |path: &Path| self.directory.resolve(path);
@@ -47,7 +90,25 @@ impl FileService {
                     .iter()
                     .filter(|it| flags & it.0 != 0)
                     .map(|it| it.1);
-                number(self.open.open(&at(&path), flags.collect(), mode))
+                let route = self.route(&path, true);
+                number(
+                    route.and_then(|it| self.open.open(it.path.as_path(), flags.collect(), mode)),
+                )
+            }
+            Files::PathStatus(path) => {
+                let file = self.route(&path, true).and_then(|it| it.path.metadata());
+                attachment(file.map(status))
+            }
+            Files::ReadLink(path) => {
+                let target = self.route(&path, false).and_then(|it| it.path.read_link());
+                attachment(target.map(|it| it.into_os_string().into_vec()))
+            }
+            Files::FileSystem(pid) => {
+                let root = match pid {
+                    0 => Ok(None),
+                    _ => Root::of(pid),
+                };
+                number(root.map(|root| self.root = root).map(|()| 0))
             }
             Files::Close(file) => number(self.open.close(file).map(|()| 0)),
             Files::Read {

@@ -1,43 +1,36 @@
 //! Facts about the process as a whole.
 
-use std::{ffi::OsStr, fmt::Write, os::unix::ffi::OsStrExt, path::Path};
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
-use super::{Outcome, Session, registers::target_description};
+use super::{Outcome, Session};
 use crate::{
     process::{Pid, Target, Tid, status_field, x86_64::Abi},
-    protocol::{
-        Failure, Reply, Xml,
-        packets::{Document, Inspection},
-    },
+    protocol::{Failure, Reply, packets::Inspection},
 };
 
 impl Session<'_> {
     pub(super) fn handle_inspection(&mut self, request: Inspection) -> Outcome {
-        let target = self.target()?;
         let address = match request {
-            Inspection::ProcessInfo => return Ok(process_info(target.pid(), target.abi())),
-            Inspection::Read(document, (offset, length)) => {
-                return Ok(Reply::of_part(&self.document(document)?, offset, length));
+            Inspection::ProcessInfo => {
+                let target = self.target()?;
+                return Ok(process_info(target.pid(), target.abi()));
             }
-            Inspection::LinkerInterfaceAddress => target.debug_pointer_address()?,
-            Inspection::FileLoadAddress(path) => load_address(target, &path)?,
+            Inspection::Read(document, part) => return self.read_document(document, part),
+            Inspection::WriteSignalInfo(at, data) => return self.write_signal_info(at, &data),
+            Inspection::Symbol(value, name) if self.is_gdb() => {
+                return self.take_symbol(value, &name);
+            }
+            // LLDB finds thread-local variables by itself.
+            Inspection::Symbol(..) => return Ok(Reply::default()),
+            Inspection::ThreadLocal {
+                thread,
+                offset,
+                link_map,
+            } => return self.thread_local(thread, offset, link_map),
+            Inspection::LinkerInterfaceAddress => self.target()?.debug_pointer_address()?,
+            Inspection::FileLoadAddress(path) => load_address(self.target()?, &path)?,
         };
         Ok(Reply::of(format_args!("{address:016x}")))
-    }
-
-    fn document(&self, document: Document) -> Outcome<Vec<u8>> {
-        let target = self.target()?;
-        Ok(match document {
-            Document::TargetDescription => target_description(target.abi()).into(),
-            Document::AuxiliaryVector => target.auxiliary_vector()?,
-            Document::Libraries => library_list(target)?.into(),
-            Document::SignalInfo => {
-                let info = self.thread(None)?.1.siginfo();
-                let info =
-                    info.ok_or_else(|| Failure::new("the thread did not stop for a signal"))?;
-                info.to_bytes()
-            }
-        })
     }
 }
 
@@ -63,26 +56,6 @@ pub(super) fn process_info(pid: Pid, abi: Abi) -> Reply {
         .text("ostype:linux;endian:little;")
         .field("ptrsize", abi.word_size());
     reply
-}
-
-fn library_list(target: &Target) -> Outcome<String> {
-    let list = target.libraries()?;
-    let mut xml = String::from("<library-list-svr4 version=\"1.0\"");
-    if let Some(main) = list.main_link_map {
-        write!(xml, " main-lm=\"{main:#x}\"")?;
-    }
-    xml += ">";
-    for library in list.libraries {
-        write!(
-            xml,
-            "<library name=\"{}\" lm=\"{:#x}\" l_addr=\"{:#x}\" l_ld=\"{:#x}\"/>",
-            Xml(&library.path),
-            library.link_map,
-            library.load_bias,
-            library.dynamic_section,
-        )?;
-    }
-    Ok(xml + "</library-list-svr4>")
 }
 
 fn load_address(target: &Target, path: &[u8]) -> Outcome<u64> {

@@ -23,7 +23,7 @@ use crate::{
 /// The kernel would refuse far less.
 const MOST_ENVIRONMENT_BYTES: usize = 16 << 20;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct LaunchSettings {
     environment: BTreeMap<OsString, OsString>,
     environment_bytes: usize,
@@ -33,11 +33,26 @@ pub struct LaunchSettings {
 }
 
 impl LaunchSettings {
+    /// GDB sends only how the program is to differ from one that the server starts by itself.
+    pub fn inherited(keep_aslr: bool) -> Self {
+        Self {
+            environment: std::env::vars_os().collect(),
+            disable_aslr: !keep_aslr,
+            ..Self::default()
+        }
+    }
+
     pub fn handle(&mut self, request: LaunchSetting) -> Outcome {
         let path = |bytes| PathBuf::from(OsString::from_vec(bytes));
         match request {
             LaunchSetting::Variable(entry) => self.set_variable(&entry)?,
-            LaunchSetting::Directory(bytes) => self.directory = Some(path(bytes)),
+            LaunchSetting::Unset(name) => _ = self.environment.remove(OsStr::from_bytes(&name)),
+            LaunchSetting::ResetVariables => {
+                (self.environment, self.environment_bytes) = (std::env::vars_os().collect(), 0);
+            }
+            LaunchSetting::Directory(bytes) => {
+                self.directory = (!bytes.is_empty()).then(|| expand_home(path(bytes)));
+            }
             LaunchSetting::GetDirectory => {
                 let directory = self
                     .directory
@@ -89,6 +104,13 @@ impl LaunchSettings {
             });
         }
         Ok(launch)
+    }
+}
+
+fn expand_home(path: PathBuf) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path,
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     host::{only_process_named, processes_named},
-    process::Pid,
+    process::{Origin, Pid},
     protocol::{
         Reply,
         packets::{Candidates, Lifecycle},
@@ -60,6 +60,19 @@ impl Session<'_> {
                 }
                 self.note_parting();
             }
+            Lifecycle::Extended => self.standing.is_extended = true,
+            // It has no reply, so the client learns how it went from `?`.
+            Lifecycle::Restart => {
+                if let Err(failure) = self.restart() {
+                    tracing::warn!("{}", failure.message);
+                }
+                return Ok(None);
+            }
+            Lifecycle::WasAttached(pid) => {
+                let pid = pid.map_or_else(|| self.pid(), |pid| Ok(Pid::from_raw(pid)))?;
+                let origin = self.debugger.process(pid)?.origin();
+                return Ok(Some(Reply::of(u8::from(origin == Origin::Attached))));
+            }
             Lifecycle::KillAll => {
                 let pids = self.process_ids();
                 if pids.is_empty() {
@@ -99,7 +112,7 @@ impl Session<'_> {
             }
             console = Some(ours);
         }
-        let pid = self.debugger.launch(launch)?;
+        let pid = self.standing.launch(self.debugger, launch)?;
         self.console = console;
         self.took_charge(pid);
         Ok(pid)
@@ -111,7 +124,7 @@ impl Session<'_> {
         self.current_stop(pid)
     }
 
-    fn took_charge(&mut self, pid: Pid) {
+    pub(super) fn took_charge(&mut self, pid: Pid) {
         self.selection = Selection::of(Some(pid));
         self.last_exit = None;
         self.trace_from_start(pid);

@@ -1,13 +1,13 @@
 //! Memory, breakpoints and watchpoints.
 
-use super::{Outcome, Session};
+use super::{Outcome, Session, scanning};
 use crate::{
     process::{
-        Error, Permissions, Target,
-        x86_64::{WATCH_SLOTS, Watch, WatchKind},
+        BreakpointKind, Condition, Error, Permissions, Target,
+        x86_64::{Layout, WATCH_SLOTS, Watch, WatchKind},
     },
     protocol::{
-        LARGEST_PACKET, Reply,
+        Failure, LARGEST_PACKET, Reply,
         packets::{Memory, PointKind},
     },
 };
@@ -43,10 +43,11 @@ impl Session<'_> {
             }
             Memory::Free(address) => self.process()?.deallocate(address)?,
             Memory::DescribeRegion(address) => return describe_region(self.target()?, address),
-            Memory::Insert(kind, span) => match watch(kind, span) {
-                Some(watch) => self.process()?.insert_watch(watch)?,
-                None => self.process()?.insert_breakpoint(span.0)?,
-            },
+            Memory::Search(span, pattern) => {
+                return scanning::search(self.target()?, span, &pattern);
+            }
+            Memory::Checksum(span) => return scanning::checksum(self.target()?, span),
+            Memory::Insert(kind, span, conditions) => self.insert(kind, span, &conditions)?,
             Memory::Remove(kind, span) => match watch(kind, span) {
                 Some(watch) => self.process()?.remove_watch(watch)?,
                 None => self.process()?.remove_breakpoint(span.0)?,
@@ -54,6 +55,29 @@ impl Session<'_> {
             Memory::WatchpointCount => return Ok(Reply::of(format_args!("num:{WATCH_SLOTS};"))),
         }
         Ok(Reply::ok())
+    }
+
+    /// Setting a breakpoint again replaces its conditions.
+    fn insert(&mut self, kind: PointKind, span: (u64, u64), conditions: &[Vec<u8>]) -> Outcome<()> {
+        let process = self.process()?;
+        let conditional = match kind {
+            PointKind::Software => Some(BreakpointKind::Software),
+            PointKind::Hardware => Some(BreakpointKind::Hardware),
+            _ if conditions.is_empty() => None,
+            _ => return Err(Failure::new("a watchpoint cannot have a condition")),
+        };
+        let registers = || Layout::for_gdb(process.target().abi()).registers.len();
+        let condition =
+            (!conditions.is_empty()).then(|| Condition::compile(conditions, registers()));
+        let condition = condition.transpose()?;
+        match watch(kind, span) {
+            Some(watch) => process.insert_watch(watch)?,
+            None => process.insert_breakpoint(span.0)?,
+        }
+        if let Some(kind) = conditional {
+            process.set_condition(kind, span.0, condition);
+        }
+        Ok(())
     }
 }
 

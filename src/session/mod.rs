@@ -3,8 +3,10 @@
 mod ahead;
 mod connection;
 mod console;
+mod documents;
 mod execution;
 mod files;
+mod gdb;
 mod inspection;
 mod launch_settings;
 mod lifecycle;
@@ -16,7 +18,9 @@ mod monitor;
 mod notifications;
 mod platform;
 mod registers;
+mod scanning;
 mod selection;
+mod standing;
 mod stop_reply;
 mod threads;
 mod threads_info;
@@ -24,11 +28,11 @@ mod trace;
 
 use std::io;
 
-pub use self::platform::Platform;
 use self::{
     connection::Features,
     console::Console,
     files::FileService,
+    gdb::ThreadLocals,
     launch_settings::LaunchSettings,
     lifecycle::AttachWait,
     link::{Incoming, Link},
@@ -37,9 +41,17 @@ use self::{
     registers::SavedRegisters,
     selection::Selection,
 };
+pub use self::{
+    monitor::LOG_SWITCHES,
+    platform::Platform,
+    standing::{Optional, Standing},
+};
 use crate::{
-    process::{Debugger, Event, Process},
-    protocol::{Failure, Reply, Request},
+    process::{Debugger, Event, Manner, News, Process},
+    protocol::{
+        Failure, Reply, Request,
+        packets::{Connection, Document},
+    },
     transport::Stream,
 };
 
@@ -51,6 +63,7 @@ type Eventually = Outcome<Option<Reply>>;
 pub struct Session<'a> {
     link: Link,
     debugger: &'a mut Debugger,
+    standing: &'a mut Standing,
     trace_settings: crate::trace::Settings,
     features: Features,
     selection: Selection,
@@ -58,6 +71,9 @@ pub struct Session<'a> {
     files: FileService,
     lookups: Lookups,
     saved_registers: SavedRegisters,
+    thread_locals: ThreadLocals,
+    /// The one that the client is in the middle of reading.
+    document: Option<(Document, Vec<u8>)>,
     console: Option<Console>,
     attach_wait: Option<AttachWait>,
     notifications: Notifications,
@@ -75,18 +91,22 @@ impl<'a> Session<'a> {
     pub fn new(
         stream: Stream,
         debugger: &'a mut Debugger,
+        standing: &'a mut Standing,
         trace_settings: crate::trace::Settings,
     ) -> Self {
         Self {
             link: Link::new(stream),
             selection: Selection::initial(debugger),
             debugger,
+            standing,
             trace_settings,
             features: Features::default(),
             launch_settings: LaunchSettings::default(),
             files: FileService::default(),
             lookups: Lookups::default(),
             saved_registers: SavedRegisters::default(),
+            thread_locals: ThreadLocals::default(),
+            document: None,
             console: None,
             attach_wait: None,
             notifications: Notifications::default(),
@@ -109,12 +129,23 @@ impl<'a> Session<'a> {
 
     /// Serves the client until it disconnects.
     pub async fn run(&mut self) -> io::Result<()> {
-        for pid in self.process_ids() {
-            self.trace_from_start(pid);
+        if !std::mem::replace(&mut self.standing.has_served, true) {
+            for pid in self.process_ids() {
+                self.trace_from_start(pid);
+            }
         }
+        let outcome = self.converse().await;
+        if self.is_gdb() {
+            self.part_from_gdb();
+        }
+        outcome
+    }
+
+    async fn converse(&mut self) -> io::Result<()> {
         loop {
             self.link.flush().await?;
-            if self.ends_with_program && self.has_parted {
+            let is_done = self.ends_with_program && self.has_parted && !self.standing.is_extended;
+            if is_done || self.standing.is_dismissed {
                 return Ok(());
             }
             let running = self.debugger.any_running();
@@ -126,14 +157,11 @@ impl<'a> Session<'a> {
             tokio::select! {
                 biased;
                 incoming = self.link.receive(!running) => match incoming? {
-                    Incoming::Request(request) => {
-                        let outcome = self.handle(request);
-                        self.link.answer(outcome);
-                    }
+                    Incoming::Request(request) => self.answer(request),
                     Incoming::Interrupt => self.interrupt(),
                     Incoming::Closed => return Ok(()),
                 },
-                event = self.debugger.next_event() => self.announce(event),
+                news = self.debugger.next_news() => self.hear(news),
                 Some(output) = Console::next_output(console) => self.forward_output(&output),
                 Some(pid) = AttachWait::next_match(self.attach_wait.as_ref()) => {
                     self.attach_wait = None;
@@ -141,6 +169,31 @@ impl<'a> Session<'a> {
                     self.link.answer(outcome);
                 }
             }
+        }
+    }
+
+    fn answer(&mut self, request: Request) {
+        if self.is_gdb() {
+            return self.answer_gdb(request);
+        }
+        // The client before this one may have been GDB.
+        if self.debugger.manner().threadwise
+            && !matches!(request, Request::Connection(Connection::Supported(_)))
+        {
+            self.adopt_manner(Manner::default());
+        }
+        let outcome = self.handle(request);
+        self.link.answer(outcome);
+    }
+
+    fn hear(&mut self, news: News) {
+        match news {
+            _ if self.is_gdb() => {
+                self.note(news);
+                self.report_stops();
+            }
+            News::Process(event) => self.announce(event),
+            News::ThreadStopped { .. } | News::ThreadExited { .. } => {}
         }
     }
 
@@ -154,6 +207,7 @@ impl<'a> Session<'a> {
                 self.files
                     .handle(request, process.ok().map(Process::target))
             }
+            Request::BranchTrace(request) => self.handle_branch_trace(request),
             Request::Platform(_) => Ok(Reply::default()),
             Request::Inspection(request) => self.handle_inspection(request),
             Request::LaunchSetting(request) => self.launch_settings.handle(request),

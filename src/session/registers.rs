@@ -47,7 +47,11 @@ impl Session<'_> {
             _ => None,
         };
         let (target, thread) = self.thread(id)?;
-        let layout = Layout::of(target.abi());
+        let layout = match self.is_gdb() {
+            true if self.features.understood.description => Layout::for_gdb(target.abi()),
+            true => Layout::assumed_by_gdb(target.abi()),
+            false => Layout::of(target.abi()),
+        };
         let mut file = RegisterFile::of(thread)?;
         let mut value = Vec::new();
         match access {

@@ -63,6 +63,13 @@ impl Session<'_> {
         self.debugger.processes().map(Process::pid).collect()
     }
 
+    /// The threads that the client may know of.
+    pub(super) fn visible_threads(&self) -> impl Iterator<Item = (Pid, &Thread)> {
+        let processes = self.debugger.processes();
+        let visible = processes.filter(|process| !self.standing.stops.hides(process.pid()));
+        visible.flat_map(|it| it.target().threads().map(|thread| (it.pid(), thread)))
+    }
+
     pub(super) fn process_gone(&mut self, pid: Pid) {
         for choice in [&mut self.selection.access, &mut self.selection.resume] {
             choice.take_if(|choice| choice.0 == pid);

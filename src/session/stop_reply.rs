@@ -19,13 +19,14 @@ pub(super) struct Summary {
 pub(super) fn summarise(thread: &Thread) -> Summary {
     let trap = |reason| (libc::SIGTRAP, Some(reason), None);
     let (signal, reason, description) = match thread.reason() {
-        None | Some(StopReason::Requested) => (0, None, None),
+        None | Some(StopReason::Requested | StopReason::Created) => (0, None, None),
         // No signal was sent, but this is how clients expect to hear of these.
         Some(StopReason::Started | StopReason::Interrupted) => {
             (libc::SIGSTOP, Some("signal"), None)
         }
         Some(StopReason::Stepped) => trap("trace"),
         Some(StopReason::Breakpoint | StopReason::HardwareBreakpoint) => trap("breakpoint"),
+        Some(StopReason::SyscallEntry(_) | StopReason::SyscallReturn(_)) => trap("trap"),
         Some(StopReason::Exec) => trap("exec"),
         Some(StopReason::Fork(_)) => trap("fork"),
         Some(StopReason::Vfork(_)) => trap("vfork"),
@@ -54,6 +55,15 @@ pub(super) fn each_register(
     target: &Target,
     thread: &Thread,
     wanted: impl Fn(&Register) -> bool,
+    visit: impl FnMut(usize, &[u8]),
+) {
+    each_register_of(Layout::of(target.abi()), thread, wanted, visit);
+}
+
+pub(super) fn each_register_of(
+    layout: &Layout,
+    thread: &Thread,
+    wanted: impl Fn(&Register) -> bool,
     mut visit: impl FnMut(usize, &[u8]),
 ) {
     // A thread that has just been killed has none.
@@ -61,7 +71,7 @@ pub(super) fn each_register(
         return;
     };
     let mut value = Vec::new();
-    let registers = Layout::of(target.abi()).registers.iter().enumerate();
+    let registers = layout.registers.iter().enumerate();
     for (number, register) in registers.take_while(|(_, register)| register.is_cheap()) {
         value.clear();
         if wanted(register) && file.read(register, &mut value).is_ok() {
@@ -74,7 +84,10 @@ impl Session<'_> {
     pub(super) fn exit_reply(&self, pid: Pid, exit: Exit) -> Reply {
         let mut reply = match exit {
             Exit::Code(code) => Reply::of(format_args!("W{code:02x}")),
-            Exit::Signal(signal) => Reply::of(format_args!("X{signal:02x}")),
+            Exit::Signal(signal) => {
+                let signal = self.features.dialect.wire_signal(signal);
+                Reply::of(format_args!("X{signal:02x}"))
+            }
         };
         if self.features.multiprocess {
             reply.text(format_args!(";process:{:x}", pid.as_raw()));

@@ -37,13 +37,9 @@ impl Session<'_> {
 
     fn list_threads(&self) -> Reply {
         let mut reply = Reply::default();
-        for process in self.debugger.processes() {
-            for thread in process.target().threads() {
-                let separator = if reply.payload().is_empty() { "m" } else { "," };
-                reply
-                    .text(separator)
-                    .text(self.wire_id(process.pid(), thread.tid()));
-            }
+        for (pid, thread) in self.visible_threads() {
+            let separator = if reply.payload().is_empty() { "m" } else { "," };
+            reply.text(separator).text(self.wire_id(pid, thread.tid()));
         }
         match reply.payload() {
             // LLDB would take `l` for a bare-metal target, and invent a process.

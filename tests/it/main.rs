@@ -7,6 +7,7 @@ mod conformance;
 mod debugging;
 mod errors;
 mod exactness;
+mod gdb;
 mod hardware;
 mod lldb_debugging;
 mod lldb_tracing;

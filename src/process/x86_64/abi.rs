@@ -170,3 +170,15 @@ pub fn clone_flags(target: &Target, registers: &Registers) -> u64 {
         _ => first_argument,
     }
 }
+
+/// Of the call that a thread is entering or leaving, unless it is being skipped.
+pub fn syscall_number(registers: &Registers) -> Option<u32> {
+    u32::try_from(registers.orig_rax as i32).ok()
+}
+
+pub fn thread_pointer(abi: Abi, registers: &Registers) -> u64 {
+    match abi {
+        Abi::X86_64 => registers.fs_base,
+        Abi::I386 => registers.gs_base,
+    }
+}

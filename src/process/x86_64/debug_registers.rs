@@ -53,6 +53,16 @@ impl DebugRegisters {
         slots.map(|slot| slot.address)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.slots.iter().all(Option::is_none)
+    }
+
+    pub fn clear(&mut self) {
+        if !self.is_empty() {
+            (self.slots, self.version) = (Default::default(), self.version + 1);
+        }
+    }
+
     fn holds(&self, watch: Watch) -> bool {
         self.slots.iter().flatten().any(|slot| slot.watch == watch)
     }
@@ -114,6 +124,10 @@ fn write(tid: Tid, index: usize, value: u64) -> Result<()> {
 }
 
 impl Target {
+    pub fn has_watch(&self, watch: Watch) -> bool {
+        self.debug_registers.holds(watch)
+    }
+
     pub(in crate::process) fn insert_watch(&mut self, watch: Watch) -> Result<()> {
         if self.debug_registers.holds(watch) {
             return Ok(());
@@ -175,7 +189,7 @@ impl Target {
 
     pub(in crate::process) fn debug_register_hit(&self, tid: Tid) -> Result<Option<StopReason>> {
         let slots = &self.debug_registers.slots;
-        if slots.iter().all(Option::is_none) {
+        if self.debug_registers.is_empty() {
             return Ok(None);
         }
         let status = read(tid, STATUS)?;

@@ -81,7 +81,7 @@ impl Register {
 }
 
 /// A register's number is its index.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Layout {
     pub registers: Vec<Register>,
     size: usize,
@@ -130,13 +130,13 @@ const FLOAT_CONTROL: [(&str, usize, usize); 10] = [
 ];
 const XMM_OFFSET: usize = 160;
 
-fn piece(store: Store, start: usize, size: usize) -> Piece {
+pub(super) fn piece(store: Store, start: usize, size: usize) -> Piece {
     let range = start..start + size;
     Piece { store, range }
 }
 
 /// Finds pieces of `component`, by their offset within it and their size.
-fn pieces_of(component: Component) -> Option<impl Fn(usize, usize) -> Piece> {
+pub(super) fn pieces_of(component: Component) -> Option<impl Fn(usize, usize) -> Piece> {
     let base = component.offset()?;
     Some(move |offset, size| piece(Store::Extended(component), base + offset, size))
 }
@@ -169,7 +169,7 @@ impl Layout {
         layout
     }
 
-    fn add(&mut self, name: String, group: Group, pieces: Vec<Piece>) -> &mut Register {
+    pub(super) fn add(&mut self, name: String, group: Group, pieces: Vec<Piece>) -> &mut Register {
         let size = pieces.iter().map(|piece| piece.range.len()).sum();
         let number = self.registers.len();
         self.registers.push(Register {
@@ -188,6 +188,14 @@ impl Layout {
         });
         self.size += size;
         &mut self.registers[number]
+    }
+
+    /// Pads the latest register with zeros.
+    pub(super) fn widen_last(&mut self, size: usize) {
+        if let Some(last) = self.registers.last_mut() {
+            self.size += size - last.size;
+            last.size = size;
+        }
     }
 
     fn add_part(&mut self, name: String, container: usize, skip: usize, size: usize) {

@@ -2,6 +2,8 @@
 
 mod abi;
 mod debug_registers;
+mod emulate;
+mod gdb_layout;
 mod instruction;
 mod layout;
 mod state;
@@ -9,12 +11,14 @@ mod xsave;
 
 pub use abi::{Abi, Syscall, native_syscall, runs_64_bit_code, will_restart_syscall};
 pub use debug_registers::{SLOTS as WATCH_SLOTS, Watch, WatchHit, WatchKind};
+pub use gdb_layout::gdb_description;
 pub use instruction::{Code, steps_itself};
 pub use layout::{Encoding, Group, Layout, Register};
 pub use state::{RegisterFile, Registers};
 
-pub(super) use abi::{clone_flags, cloned_child};
+pub(super) use abi::{clone_flags, cloned_child, syscall_number, thread_pointer};
 pub(super) use debug_registers::DebugRegisters;
+pub(super) use emulate::emulate;
 pub(super) use instruction::{
     BREAKPOINT, InstructionKind, drop_stray_trap_flag, finish_step, follows_trap_instruction,
 };

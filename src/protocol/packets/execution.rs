@@ -3,14 +3,14 @@ use nom::{
     branch::alt,
     character::complete::{char, space0},
     combinator::{opt, value},
-    multi::{separated_list0, separated_list1},
+    multi::{many0, separated_list0, separated_list1},
     sequence::{delimited, preceded, terminated},
 };
 
 use super::Packet;
 use crate::protocol::{
     ThreadId,
-    syntax::{Parsed, hex_bytes, signal, thread_id},
+    syntax::{Parsed, flag, hex_bytes, number, signal, span, thread_id},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,8 @@ pub enum Verb {
     /// With the signal to deliver.
     Continue(Option<i32>),
     Step(Option<i32>),
+    /// From the first address up to the second.
+    StepWithin(u64, u64),
     Stop,
 }
 
@@ -34,6 +36,11 @@ pub enum Execution {
     NextStop,
     NextOutput,
     PassSignals(Vec<i32>),
+    /// Those that a thread which stopped for one gets when it is detached.
+    ProgramSignals(Vec<i32>),
+    /// With the numbers of the calls; an empty list means all.
+    CatchSyscalls(Option<Vec<u32>>),
+    ThreadEvents(bool),
     Input(Vec<u8>),
 }
 
@@ -44,6 +51,7 @@ fn action(input: &[u8]) -> Parsed<'_, (Verb, Option<ThreadId>)> {
         value(Verb::Stop, char('t')),
         preceded(char('C'), signal).map(Verb::Continue),
         preceded(char('S'), signal).map(Verb::Step),
+        preceded(char('r'), span).map(|(start, end)| Verb::StepWithin(start, end)),
     ));
     (verb, opt(preceded(char(':'), thread_id))).parse(input)
 }
@@ -68,6 +76,10 @@ impl Execution {
         bare!("vStopped", Self::NextStop),
         bare!("vStdio", Self::NextOutput),
         with!("QPassSignals:", signals.map(Self::PassSignals)),
+        with!("QProgramSignals:", signals.map(Self::ProgramSignals)),
+        with!("QCatchSyscalls:", (flag, many0(preceded(char(';'), number)))
+            .map(|(on, numbers)| Self::CatchSyscalls(on.then_some(numbers)))),
+        with!("QThreadEvents:", flag.map(Self::ThreadEvents)),
         with!("I", hex_bytes.map(Self::Input)),
     ];
 }

@@ -20,6 +20,10 @@ pub enum Files {
     Read { file: u32, length: u64, offset: u64 },
     Write { file: u32, offset: u64, data: Vec<u8> },
     Status(u32),
+    PathStatus(PathBuf),
+    ReadLink(PathBuf),
+    /// Paths are from now on those of this process, or with 0 the server's.
+    FileSystem(u32),
     Size(PathBuf),
     Mode(PathBuf),
     Exists(PathBuf),
@@ -58,6 +62,9 @@ impl Files {
         with!("vFile:pwrite:", (number, next, preceded(char(','), binary))
             .map(|(file, offset, data)| Self::Write { file, offset, data })),
         with!("vFile:fstat:", number.map(Self::Status)),
+        with!("vFile:stat:", hex_path.map(Self::PathStatus)),
+        with!("vFile:readlink:", hex_path.map(Self::ReadLink)),
+        with!("vFile:setfs:", number.map(Self::FileSystem)),
         with!("vFile:size:", hex_path.map(Self::Size)),
         with!("vFile:mode:", hex_path.map(Self::Mode)),
         with!("vFile:exists:", hex_path.map(Self::Exists)),

@@ -8,6 +8,9 @@ use crate::protocol::syntax::{flag, hex_bytes};
 pub enum LaunchSetting {
     /// `NAME=VALUE`
     Variable(Vec<u8>),
+    Unset(Vec<u8>),
+    /// Back to the server's own environment.
+    ResetVariables,
     Directory(Vec<u8>),
     GetDirectory,
     /// A descriptor's number, and the file to open as it.
@@ -21,12 +24,15 @@ impl LaunchSetting {
     pub(super) const PACKETS: &[Packet] = &[
         with!("QEnvironment:", rest.map(<[u8]>::to_vec).map(Self::Variable)),
         with!("QEnvironmentHexEncoded:", hex_bytes.map(Self::Variable)),
+        with!("QEnvironmentUnset:", hex_bytes.map(Self::Unset)),
+        bare!("QEnvironmentReset", Self::ResetVariables),
         with!("QSetWorkingDir:", hex_bytes.map(Self::Directory)),
         bare!("qGetWorkingDir", Self::GetDirectory),
         with!("QSetSTDIN:", hex_bytes.map(|path| Self::Redirect(0, path))),
         with!("QSetSTDOUT:", hex_bytes.map(|path| Self::Redirect(1, path))),
         with!("QSetSTDERR:", hex_bytes.map(|path| Self::Redirect(2, path))),
         with!("QSetDisableASLR:", flag.map(Self::DisableAslr)),
+        with!("QDisableRandomization:", flag.map(Self::DisableAslr)),
         with!("QLaunchArch:", rest.map(|_| Self::Ignored)),
         with!("QSetDetachOnError:", flag.map(|_| Self::Ignored)),
     ];

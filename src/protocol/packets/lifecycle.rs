@@ -32,6 +32,10 @@ pub enum Lifecycle {
     Detach { pid: Option<i32>, leave_stopped: bool },
     KillAll,
     Kill(i32),
+    /// The server is to stay when it has no process.
+    Extended,
+    Restart,
+    WasAttached(Option<i32>),
 }
 
 /// `LENGTH,INDEX,HEX,...`. Clients disagree on the radix of the two numbers, and neither is needed.
@@ -65,5 +69,9 @@ impl Lifecycle {
         with!("D", detach),
         bare!("k", Self::KillAll),
         with!("vKill;", number.map(Self::Kill)),
+        bare!("!", Self::Extended),
+        with!("R", number::<u8>.map(|_| Self::Restart)),
+        bare!("qAttached", Self::WasAttached(None)),
+        with!("qAttached:", number.map(Some).map(Self::WasAttached)),
     ];
 }

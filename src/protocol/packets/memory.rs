@@ -2,8 +2,9 @@ use nom::{
     Parser,
     bytes::complete::take_while,
     character::complete::char,
-    combinator::map_opt,
-    sequence::separated_pair,
+    combinator::{map_opt, opt},
+    multi::many0,
+    sequence::{preceded, separated_pair, terminated},
 };
 
 use super::Packet;
@@ -29,7 +30,11 @@ pub enum Memory {
     Free(u64),
     CanDescribeRegions,
     DescribeRegion(u64),
-    Insert(PointKind, (u64, u64)),
+    /// With a pattern.
+    Search((u64, u64), Vec<u8>),
+    Checksum((u64, u64)),
+    /// With the bytecode of each condition.
+    Insert(PointKind, (u64, u64), Vec<Vec<u8>>),
     Remove(PointKind, (u64, u64)),
     WatchpointCount,
 }
@@ -54,6 +59,18 @@ fn point(input: &[u8]) -> Parsed<'_, (PointKind, (u64, u64))> {
     separated_pair(map_opt(number, kind), char(','), span).parse(input)
 }
 
+/// `;XLENGTH,HEX`, any number of times. GDB leaves the later semicolons out.
+fn conditions(input: &[u8]) -> Parsed<'_, Vec<Vec<u8>>> {
+    let checked = |(length, code): (usize, Vec<u8>)| (code.len() == length).then_some(code);
+    let condition = map_opt(separated_pair(number, char(','), hex_bytes), checked);
+    many0(preceded((opt(char(';')), char('X')), condition)).parse(input)
+}
+
+fn search(input: &[u8]) -> Parsed<'_, Memory> {
+    let field = || terminated(number, char(';'));
+    ((field(), field()), binary).map(|(span, pattern)| Memory::Search(span, pattern)).parse(input)
+}
+
 impl Memory {
     pub(super) const PACKETS: &[Packet] = &[
         with!("m", span.map(Self::ReadHex)),
@@ -64,7 +81,9 @@ impl Memory {
         with!("_m", number.map(Self::Free)),
         bare!("qMemoryRegionInfo", Self::CanDescribeRegions),
         with!("qMemoryRegionInfo:", number.map(Self::DescribeRegion)),
-        with!("Z", point.map(|(kind, span)| Self::Insert(kind, span))),
+        with!("qSearch:memory:", search),
+        with!("qCRC:", span.map(Self::Checksum)),
+        with!("Z", (point, conditions).map(|((kind, span), code)| Self::Insert(kind, span, code))),
         with!("z", point.map(|(kind, span)| Self::Remove(kind, span))),
         bare!("qWatchpointSupportInfo:", Self::WatchpointCount),
     ];

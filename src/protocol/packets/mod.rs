@@ -59,6 +59,7 @@ macro_rules! features {
 }
 
 features! {
+    branch_trace::BranchTrace,
     connection::Connection,
     execution::Execution,
     files::Files,

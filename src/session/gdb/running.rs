@@ -1,0 +1,249 @@
+//! Resuming and stopping for GDB. Threads stop one by one; all-stop mode then stops the rest.
+
+use std::collections::{HashMap, HashSet};
+
+use super::stops::Stop;
+use crate::{
+    process::{Event, Exit, Motion, News, Pid, Process, StopReason, Thread, Tid},
+    protocol::{Failure, Reply, packets::Verb},
+    session::{Outcome, Session, execution::Plan},
+};
+
+impl Session<'_> {
+    pub(in crate::session) fn note(&mut self, news: News) {
+        let stop = match news {
+            News::ThreadStopped { pid, tid } => {
+                let thread = self.stopped_thread(pid, tid);
+                thread.and_then(|thread| Some(Stop::of(pid, thread, thread.reason()?.clone())))
+            }
+            News::ThreadExited { pid, tid, code } => Some(Stop::ThreadExit { pid, tid, code }),
+            News::Process(Event::Exited { pid, exit }) => {
+                self.standing.stops.discard_threads_of(pid);
+                self.process_gone(pid);
+                self.last_exit = Some(self.exit_reply(pid, exit));
+                Some(Stop::Exit { pid, exit })
+            }
+            // In all-stop mode, having nothing else to say amounts to the same.
+            News::Process(Event::Stopped { pid, .. }) => (self.features.non_stop
+                && self.features.understood.nothing_resumed
+                && self.debugger.process(pid).is_ok_and(Process::is_deserted)
+                && !self.debugger.any_running())
+            .then_some(Stop::NothingResumed),
+        };
+        if let Some(((parent, _), child)) = stop.as_ref().and_then(|it| it.thread().zip(it.child()))
+        {
+            self.inherit_symbols(parent, child);
+        }
+        self.standing.stops.waiting.extend(stop);
+    }
+
+    pub(in crate::session) fn collect_news(&mut self) {
+        while let Some(news) = self.debugger.take_news() {
+            self.note(news);
+        }
+    }
+
+    pub(super) fn stopped_thread(&self, pid: Pid, tid: Tid) -> Option<&Thread> {
+        let thread = self.debugger.thread(pid, tid).ok();
+        thread.filter(|thread| !thread.is_resumed())
+    }
+
+    /// Tells GDB of a stop if it is ready for one.
+    pub(in crate::session) fn report_stops(&mut self) {
+        if !self.features.non_stop && self.stop_replies_owed == 0 {
+            return;
+        }
+        self.collect_news();
+        if self.features.non_stop {
+            if self.standing.stops.sent.is_none()
+                && let Some(reply) = self.send_next()
+            {
+                self.link.notify("Stop", &reply);
+            }
+            return;
+        }
+        if !self.standing.stops.waiting.is_empty() || self.standing.stops.owes_interrupt {
+            for pid in self.process_ids() {
+                if let Ok(process) = self.debugger.process_mut(pid) {
+                    process.interrupt(StopReason::Requested);
+                }
+            }
+        }
+        if !self.debugger.any_running() {
+            let stop = self.choose_stop();
+            if let Some(StopReason::Trace(text)) = stop.reason() {
+                self.forward_output(format!("tracestub: {text}\n").as_bytes());
+            }
+            let reply = self.tell(&stop);
+            self.link.send(&reply);
+            self.stop_replies_owed = 0;
+        }
+    }
+
+    fn discard_stops_of_dead_threads(&mut self) {
+        let is_dead = |(pid, tid)| self.debugger.thread(pid, tid).is_err();
+        (self.standing.stops).discard(|stop| stop.thread().is_some_and(is_dead));
+    }
+
+    fn choose_stop(&mut self) -> Stop {
+        self.discard_stops_of_dead_threads();
+        let stops = &mut self.standing.stops;
+        // GDB copes badly with a step that ends after it has moved on to something else.
+        let mut reasons = stops.waiting.iter().map(Stop::reason);
+        let step = reasons.position(|reason| reason == Some(&StopReason::Stepped));
+        if let Some(stop) = stops.waiting.remove(step.unwrap_or(0)) {
+            return stop;
+        }
+        let reason = match std::mem::take(&mut stops.owes_interrupt) {
+            true => StopReason::Interrupted,
+            false if self.features.understood.nothing_resumed => return Stop::NothingResumed,
+            false => StopReason::Requested,
+        };
+        let all = self.visible_threads().map(|(pid, it)| (pid, it.tid()));
+        let mut candidates = self.standing.stops.resumed.into_iter().chain(all);
+        let found = candidates.find_map(|(pid, tid)| Some((pid, self.stopped_thread(pid, tid)?)));
+        found.map_or(Stop::NothingResumed, |(pid, it)| Stop::of(pid, it, reason))
+    }
+
+    /// The reply for a stop in all-stop mode, which selects its thread.
+    pub(super) fn tell(&mut self, stop: &Stop) -> Reply {
+        if let Some((pid, tid)) = stop.thread() {
+            self.selection.follow(pid, tid);
+        }
+        self.note_parting();
+        self.describe_stop(stop)
+    }
+
+    fn send_next(&mut self) -> Option<Reply> {
+        self.discard_stops_of_dead_threads();
+        self.standing.stops.sent = self.standing.stops.waiting.pop_front();
+        let stop = self.standing.stops.sent.as_ref()?;
+        Some(self.describe_stop(stop))
+    }
+
+    pub(super) fn next_stop(&mut self) -> Outcome {
+        let sent = self.standing.stops.sent.as_ref();
+        sent.ok_or_else(|| Failure::new("no notification is outstanding"))?;
+        self.collect_news();
+        Ok(self.send_next().unwrap_or_else(Reply::ok))
+    }
+
+    /// The answer to `?`, which GDB sends as it connects and so knows of no breakpoint or fork.
+    pub(super) fn first_stop(&mut self) -> Reply {
+        if !self.features.non_stop {
+            self.halt_all();
+        }
+        self.collect_news();
+        let plain = |(pid, thread): (Pid, &Thread)| match thread.reason() {
+            Some(signal @ StopReason::Signal(_)) => Stop::of(pid, thread, signal.clone()),
+            _ if self.features.non_stop => Stop::of(pid, thread, StopReason::Requested),
+            _ => Stop::of(pid, thread, StopReason::Started),
+        };
+        if self.features.non_stop {
+            let stopped = self.visible_threads().filter(|it| !it.1.is_resumed());
+            let stopped: Vec<Stop> = stopped.map(plain).collect();
+            let stops = &mut self.standing.stops;
+            stops.discard(|stop| stop.thread().is_some());
+            // GDB 13 fails an assertion if it gets a second stop while it connects.
+            stops.shelved.extend(stopped);
+            stops.shelved.append(&mut stops.waiting);
+            stops.waiting.extend(stops.shelved.pop_front());
+            return self.send_next().unwrap_or_else(Reply::ok);
+        }
+        let current = self
+            .thread(None)
+            .map(|(it, thread)| (it.pid(), thread))
+            .ok();
+        match current.or_else(|| self.visible_threads().next()).map(plain) {
+            Some(stop) => {
+                (self.standing.stops).discard(|other| other.thread() == stop.thread());
+                self.tell(&stop)
+            }
+            None => {
+                let none = || self.exit_reply(Pid::from_raw(0), Exit::Code(0));
+                self.last_exit.clone().unwrap_or_else(none)
+            }
+        }
+    }
+
+    /// No signal is sent, so a program that blocks or waits for SIGINT stops like any other.
+    pub(in crate::session) fn interrupt_for_gdb(&mut self) {
+        if !self.features.non_stop {
+            // It may have crossed a stop that GDB keeps to itself, so it holds until it is shown.
+            self.standing.stops.owes_interrupt = true;
+            return self.report_stops();
+        }
+        let running = self.visible_threads().find(|it| it.1.is_resumed());
+        if let Some((pid, tid)) = running.map(|(pid, thread)| (pid, thread.tid()))
+            && let Ok(process) = self.debugger.process_mut(pid)
+        {
+            process.stop_thread(tid, StopReason::Interrupted);
+        }
+    }
+
+    /// The stop, or in non-stop mode any stops, follow from [`Self::report_stops`].
+    pub(in crate::session) fn resume_for_gdb(
+        &mut self,
+        mut plans: HashMap<Pid, Plan>,
+    ) -> Option<Reply> {
+        self.collect_news();
+        if !self.features.non_stop {
+            self.sort_stops(&plans);
+        }
+        // A resume may have crossed a notification, and must not undo the stop that that tells of.
+        let stops = &self.standing.stops;
+        let unconfirmed = || stops.untold().chain(&stops.sent);
+        let held: HashSet<_> = unconfirmed().filter_map(Stop::thread).collect();
+        for child in unconfirmed().filter_map(Stop::child) {
+            plans.remove(&child);
+        }
+        let is_over =
+            !self.features.non_stop && (stops.owes_interrupt || !stops.waiting.is_empty());
+        let mut resumed = None;
+        for (pid, plan) in plans {
+            let Ok(process) = self.debugger.process_mut(pid) else {
+                continue;
+            };
+            let action = |tid| plan.action(tid).filter(|_| !held.contains(&(pid, tid)));
+            let tids: Vec<Tid> = process.target().threads().map(Thread::tid).collect();
+            let first = tids.iter().find(|&&tid| action(tid).is_some());
+            resumed = resumed.or(first.map(|&tid| (pid, tid)));
+            if first.is_some() && !is_over {
+                process.resume(action);
+            }
+            for &tid in &tids {
+                match plan.action(tid) {
+                    None if plan.verb(tid) == Some(Verb::Stop) => {
+                        process.stop_thread(tid, StopReason::Requested);
+                    }
+                    Some(action) if held.contains(&(pid, tid)) => {
+                        process.owe_signal(tid, action.signal.filter(|_| is_over));
+                    }
+                    Some(action) if is_over => process.resume_in_place(tid, action.signal),
+                    _ => {}
+                }
+            }
+        }
+        self.standing.stops.resumed = resumed;
+        self.stops_follow(1)
+    }
+
+    /// Leaves waiting only the stops that are an answer to this resume.
+    fn sort_stops(&mut self, plans: &HashMap<Pid, Plan>) {
+        let stops = &mut self.standing.stops;
+        let all: Vec<Stop> = (stops.shelved.drain(..).chain(stops.waiting.drain(..))).collect();
+        for stop in all {
+            let action = (stop.thread()).map(|(pid, tid)| plans.get(&pid)?.action(tid));
+            match action {
+                Some(None) => stops.shelved.push_back(stop),
+                Some(Some(action))
+                    if stop.is_stale(self.debugger)
+                        || stop.reason() == Some(&StopReason::Stepped)
+                            && action.motion == Motion::Continue => {}
+                // An interrupt goes first, or threads that keep stopping would put it off for ever.
+                Some(_) if stops.owes_interrupt => stops.shelved.push_back(stop),
+                _ => stops.waiting.push_back(stop),
+            }
+        }
+    }
+}
