@@ -1,0 +1,31 @@
+"""What a breakpoint costs while its condition is false, with the server evaluating it."""
+
+from __future__ import annotations
+
+from contextlib import closing
+
+from benchmark.inputs import Inputs
+from benchmark.packets import each_of, symbols
+from benchmark.remote import Remote, RemoteError, unescape
+from benchmark.servers import Server
+
+MISSES = 100_000
+
+
+def false_condition(server: Server, inputs: Inputs) -> float | None:
+    """Seconds for each hit of `break *tick if counter == MISSES`."""
+    if not server.serves_gdb:
+        return None
+    program = inputs.executable("counting.c", "-O0", "-g", "-no-pie")
+    tick, counter = (symbols(program)[name] for name in ("tick", "counter"))
+    # const64 counter; ref64; const32 MISSES; equal; end
+    bytecode = f"25{counter:016x}1a24{MISSES:08x}1327"
+    with server.debugging([program]) as (port, _), closing(Remote(port)) as remote:
+        remote.request("qSupported:swbreak+;qRelocInsn+;xmlRegisters=i386")
+        remote.request("?")
+        remote.expect(f"Z0,{tick:x},1;X{len(bytecode) // 2:x},{bytecode}", b"OK")
+        seconds = each_of(1, lambda: remote.expect("vCont;c", b"T05"))
+        reached = unescape(remote.request(f"m{counter:x},8")).decode()
+        if reached != MISSES.to_bytes(8, "little").hex():
+            raise RemoteError(f"{server.name} stopped with the counter at {reached}")
+        return seconds / MISSES
