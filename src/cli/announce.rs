@@ -23,7 +23,7 @@ pub fn say(text: &str) {
 
 pub fn debug_server(listener: &Listener) {
     listening(listener, |place| match listener.address() {
-        Address::Tcp(..) => format!("gdb-remote {place}\nIn GDB:  target remote {place}"),
+        Address::Tcp(..) => format!("gdb-remote {place}    In GDB: target remote {place}"),
         _ => format!("process connect {place}"),
     });
 }

@@ -116,7 +116,7 @@ impl Process {
         let thread = self.target.thread(tid)?;
         // The CPU's own trace would lack the instruction.
         let may_be_unseen = self.engine.is_some() && !self.follows(tid);
-        if may_be_unseen || thread.goal != Some(Motion::Continue) {
+        if may_be_unseen || thread.left_syscall || thread.goal != Some(Motion::Continue) {
             return Ok(false);
         }
         let before = thread.registers()?;

@@ -161,6 +161,7 @@ impl Process {
         }
 
         let progress = std::mem::replace(&mut thread.progress, Progress::Free);
+        thread.left_syscall = matches!(progress, Progress::InSyscall(_));
         let stepping = thread.is_stepping();
         if let Progress::Stepping { instruction, mask } = progress {
             mask.map_or(Ok(()), |mask| ptrace::set_signal_mask(tid, mask))?;

@@ -25,6 +25,8 @@ impl Gdb {
         gdb.args(["-c", "exec gdb \"$@\" 2>&1", "-", "--batch", "--nx"]);
         // Local files are quicker, and separate debug information is of no use here.
         gdb.args(["-iex", "set sysroot", "-iex", "set debug-file-directory"]);
+        // After its default of 2 seconds, which a busy machine can take, GDB sends a packet again.
+        gdb.args(["-iex", "set remotetimeout 120"]);
         gdb.env_remove("DEBUGINFOD_URLS").arg(&program.path);
         for command in commands {
             gdb.args(["-ex", command, "-ex", &format!("echo {SEPARATOR}")]);
