@@ -88,10 +88,15 @@ impl Session<'_> {
     fn choose_stop(&mut self) -> Stop {
         self.discard_stops_of_dead_threads();
         let stops = &mut self.standing.stops;
-        // GDB copes badly with a step that ends after it has moved on to something else.
-        let mut reasons = stops.waiting.iter().map(Stop::reason);
-        let step = reasons.position(|reason| reason == Some(&StopReason::Stepped));
-        if let Some(stop) = stops.waiting.remove(step.unwrap_or(0)) {
+        let rank = |&index: &usize| match stops.waiting[index].reason() {
+            // GDB copes badly with a step that ends after it has moved on to something else.
+            Some(StopReason::Stepped) => 0,
+            // At another stop it may read the watched value afresh, and then see no change.
+            Some(StopReason::Watchpoint(_)) => 1,
+            _ => 2,
+        };
+        let first = (0..stops.waiting.len()).min_by_key(rank);
+        if let Some(stop) = first.and_then(|index| stops.waiting.remove(index)) {
             return stop;
         }
         let reason = match std::mem::take(&mut stops.owes_interrupt) {
