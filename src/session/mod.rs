@@ -129,7 +129,8 @@ impl<'a> Session<'a> {
 
     /// Serves the client until it disconnects.
     pub async fn run(&mut self) -> io::Result<()> {
-        if !std::mem::replace(&mut self.standing.has_served, true) {
+        self.standing.connections += 1;
+        if self.standing.connections == 1 {
             for pid in self.process_ids() {
                 self.trace_from_start(pid);
             }

@@ -31,7 +31,7 @@ pub struct Standing {
     pub(super) program: Vec<OsString>,
     /// GDB has let a process go.
     pub(super) has_detached: bool,
-    pub(super) has_served: bool,
+    pub(super) connections: u64,
     /// The user has told the server to end.
     pub(super) is_dismissed: bool,
     pub(super) branch_traces: BranchTraces,

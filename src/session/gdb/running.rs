@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::stops::Stop;
 use crate::{
-    process::{Event, Exit, Motion, News, Pid, Process, StopReason, Thread, Tid},
+    process::{Action, Event, Exit, Motion, News, Pid, Process, StopReason, Thread, Tid},
     protocol::{Failure, Reply, packets::Verb},
     session::{Outcome, Session, execution::Plan},
 };
@@ -137,6 +137,8 @@ impl Session<'_> {
     pub(super) fn first_stop(&mut self) -> Reply {
         if !self.features.non_stop {
             self.halt_all();
+        } else if self.standing.connections == 1 {
+            self.resume_bystanders();
         }
         self.collect_news();
         let plain = |(pid, thread): (Pid, &Thread)| match thread.reason() {
@@ -167,6 +169,21 @@ impl Session<'_> {
             None => {
                 let none = || self.exit_reply(Pid::from_raw(0), Exit::Code(0));
                 self.last_exit.clone().unwrap_or_else(none)
+            }
+        }
+    }
+
+    /// Of a process that `--attach` has stopped, non-stop mode wants only the first thread so.
+    fn resume_bystanders(&mut self) {
+        for pid in self.process_ids() {
+            let Ok(process) = self.debugger.process_mut(pid) else {
+                continue;
+            };
+            let first = process.target().threads().next();
+            let untouched = first.filter(|it| it.reason() == Some(&StopReason::Started));
+            if let Some(first) = untouched.map(Thread::tid) {
+                let (motion, signal) = (Motion::Continue, None);
+                process.resume(|tid| (tid != first).then_some(Action { motion, signal }));
             }
         }
     }

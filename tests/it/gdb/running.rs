@@ -138,3 +138,29 @@ fn the_server_stays_until_a_program_that_it_started_and_let_go_has_ended() {
     server.process.write(b"a\n");
     assert!(server.process.finish().0.success());
 }
+
+#[test]
+fn non_stop_mode_finds_one_thread_of_an_attached_process_stopped() {
+    let target = endless().spawn();
+    let tasks = || fs::read_dir(format!("/proc/{}/task", target.pid())).unwrap();
+    wait_until("both threads run", || tasks().count() == 2);
+    let server = Server::attach(&target, None);
+    let mut client = connect(&server);
+    client.expect_ok("QNonStop:1");
+    let first = client.request("?");
+    assert_eq!(field(&first, "thread"), format!("{:x}", target.pid()));
+    assert_eq!(client.request("vStopped"), "OK");
+    client.expect_ok("vCtrlC");
+    let second = notified_stop(&mut client);
+    assert_ne!(field(&second, "thread"), field(&first, "thread"));
+
+    // A later client hears of both, but of the second only once it has connected.
+    drop(client);
+    let mut client = connect(&server);
+    client.expect_ok("QNonStop:1");
+    assert_eq!(client.request("?"), first);
+    assert_eq!(client.request("vStopped"), "OK");
+    client.request("qXfer:btrace-conf:read::0,1000");
+    let again = notified_stop(&mut client);
+    assert_eq!(field(&again, "thread"), field(&second, "thread"));
+}
