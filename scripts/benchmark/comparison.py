@@ -5,9 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from statistics import median
 
-from benchmark import clients, packets, servers
+from benchmark import clients, conditions, packets, servers
 from benchmark.inputs import Inputs
 from benchmark.table import WrongOutputError, print_row
+
+PACKET_ROWS = {**packets.ROWS, "false-condition": conditions.false_condition}
 
 
 def packet_table(names: list[str], binary: Path, inputs: Inputs, repeats: int) -> None:
@@ -15,7 +17,7 @@ def packet_table(names: list[str], binary: Path, inputs: Inputs, repeats: int) -
     everyone = [servers.lldb_server(), servers.gdbserver(), *ours]
     print_row("packets", *(server.name for server in everyone), "advantage", "traced")
     for name in names:
-        rounds = [[packets.ROWS[name](it, inputs) for it in everyone] for _ in range(repeats)]
+        rounds = [[PACKET_ROWS[name](it, inputs) for it in everyone] for _ in range(repeats)]
         values = [
             None if None in column else median(column) for column in zip(*rounds, strict=True)
         ]

@@ -10,13 +10,13 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmark import clients, comparison, packets, runners, slowdown, workloads
+from benchmark import clients, comparison, runners, slowdown, workloads
 from benchmark.inputs import Inputs
 from benchmark.runners import Runner
 from benchmark.table import print_row
 
 ROOT = Path(__file__).resolve().parents[2]
-GROUPS = {**workloads.GROUPS, "packets": packets.ROWS, "clients": clients.ROWS}
+GROUPS = {**workloads.GROUPS, "packets": comparison.PACKET_ROWS, "clients": clients.ROWS}
 COMPARISONS = {"packets": comparison.packet_table, "clients": comparison.client_table}
 
 

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use super::{EngineChoice, Error, hardware::Pmu};
+use super::{
+    EngineChoice, Error,
+    hardware::{self, Pmu},
+};
 
 #[derive(Clone)]
 pub enum Choice {
@@ -19,6 +22,10 @@ impl Choice {
             EngineChoice::Hardware => Self::Hardware(Pmu::probe()?),
             EngineChoice::Auto => match Pmu::usable() {
                 Ok(pmu) => Self::Hardware(pmu),
+                // Its cure is what we are about to do.
+                Err(hardware::Error::NoPmu) => {
+                    Self::Translate(Some("this machine has no intel_pt PMU".into()))
+                }
                 Err(why) => Self::Translate(Some(why.to_string())),
             },
             EngineChoice::Translate => Self::Translate(None),

@@ -61,6 +61,8 @@ pub mod header {
     pub const BELL: usize = 0;
     /// Set by the server before it sleeps.
     pub const ARMED: usize = 4;
+    /// The CPU that the server last ran on.
+    pub const SERVER_CPU: usize = 8;
     /// A robust futex, which the kernel marks if the server dies.
     pub const OWNER: usize = 64;
     /// One bit for each thread that has a question.
@@ -70,6 +72,8 @@ pub mod header {
 const FUTEX_OWNER_DIED: u32 = 0x4000_0000;
 const ARCH_SET_GS: u32 = 0x1001;
 const RED_ZONE: u32 = 128;
+/// For the vdso's `getcpu`, Linux keeps the CPU's number in the low 12 bits of this segment's limit.
+const CPU_SEGMENT: u32 = 15 * 8 + 3;
 /// Each entry of the table of occupied addresses stands for this many low bits.
 pub const GRAIN_BITS: u32 = 16;
 
@@ -211,7 +215,13 @@ global_asm!(
     "pause",
     "test cl, {yield_period} - 1",
     "jnz 26f",
-    // The server may be waiting for this very CPU.
+    // Yield only if the server waits for this very CPU: anyone else may keep it for a whole slice.
+    "mov eax, {cpu_segment}",
+    "lsl eax, eax",
+    "and eax, {cpu_mask}",
+    "mov rdi, gs:[{header}]",
+    "cmp eax, [rdi + {server_cpu}]",
+    "jne 26f",
     "mov eax, {sys_yield}",
     "mov edx, ecx",
     "syscall",
@@ -314,6 +324,9 @@ global_asm!(
     signal_return = const Screen::SignalReturn as u8,
     map_fixed = const libc::MAP_FIXED,
     sys_rt_sigreturn = const libc::SYS_rt_sigreturn,
+    cpu_segment = const CPU_SEGMENT,
+    cpu_mask = const 0xfff,
+    server_cpu = const header::SERVER_CPU,
     bell = const header::BELL,
     armed = const header::ARMED,
     owner = const header::OWNER,

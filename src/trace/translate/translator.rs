@@ -258,9 +258,13 @@ impl Translator {
 
     /// Answers a question, or else works ahead. Says whether there was anything to do.
     pub fn poll(&mut self, target: &Target, paths: &mut Paths, last: bool) -> bool {
-        let armed = self.arena.header.word(header::ARMED);
-        if armed.load(SeqCst) != u32::from(last) {
-            armed.store(last.into(), SeqCst);
+        let cpu = nix::sched::sched_getcpu().unwrap_or(0) as u32;
+        for (offset, value) in [(header::SERVER_CPU, cpu), (header::ARMED, last.into())] {
+            // A needless store would take the cache line from every waiting thread.
+            let word = self.arena.header.word(offset);
+            if word.load(SeqCst) != value {
+                word.store(value, SeqCst);
+            }
         }
         let mut busy = false;
         // Questions come in bursts, a few microseconds apart. Both bounds let stops and the client
