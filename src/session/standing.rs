@@ -16,6 +16,8 @@ pub enum Optional {
     StopThread,
     #[value(name = "T")]
     StopDetails,
+    /// All of these but `T`
+    Threads,
 }
 
 /// What outlasts a connection, besides the processes.
@@ -39,6 +41,11 @@ pub struct Standing {
 }
 
 impl Standing {
+    pub(super) fn disables(&self, part: Optional) -> bool {
+        self.disabled.contains(&part)
+            || part != Optional::StopDetails && self.disabled.contains(&Optional::Threads)
+    }
+
     pub fn launch(&mut self, debugger: &mut Debugger, launch: Launch) -> Result<Pid> {
         self.program.clone_from(&launch.arguments);
         debugger.launch_through(&self.wrapper, launch)

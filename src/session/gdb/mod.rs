@@ -132,7 +132,7 @@ impl Session<'_> {
     }
 
     fn handle_for_gdb(&mut self, request: Request) -> Eventually {
-        let is_disabled = |part| self.standing.disabled.contains(&part);
+        let is_disabled = |part| self.standing.disables(part);
         Ok(Some(match request {
             Request::Execution(Execution::SupportedVerbs | Execution::ResumeEach(_))
                 if is_disabled(Optional::VCont) =>

@@ -36,8 +36,8 @@ impl Session<'_> {
             StopReason::Signal(signal) => signal,
             _ => libc::SIGTRAP,
         };
-        let (signal, disabled) = (Dialect::Gdb.wire_signal(signal), &self.standing.disabled);
-        if disabled.contains(&Optional::StopDetails) {
+        let signal = Dialect::Gdb.wire_signal(signal);
+        if self.standing.disables(Optional::StopDetails) {
             return Reply::of(format_args!("S{signal:02x}"));
         }
         let mut reply = Reply::of(format_args!("T{signal:02x}"));
@@ -48,7 +48,7 @@ impl Session<'_> {
                 add_registers(&mut reply, target, thread);
             }
         }
-        if !disabled.contains(&Optional::StopThread) {
+        if !self.standing.disables(Optional::StopThread) {
             reply.field("thread", self.wire_id(pid, tid));
         }
         reply
