@@ -2,7 +2,7 @@ use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
     fs,
-    io::ErrorKind,
+    io::{ErrorKind, Read},
     path::PathBuf,
     rc::Rc,
 };
@@ -56,6 +56,11 @@ impl Target {
         self.pid
     }
 
+    /// Whether the kernel keeps us out of its memory.
+    pub fn is_sealed(&self) -> bool {
+        self.memory.is_sealed()
+    }
+
     pub fn abi(&self) -> Abi {
         self.abi
     }
@@ -83,9 +88,11 @@ impl Target {
     }
 
     pub fn thread_name(&self, tid: Tid) -> Option<Vec<u8>> {
-        let mut name = fs::read(format!("/proc/{}/task/{tid}/comm", self.pid)).ok()?;
-        name.pop_if(|last| *last == b'\n');
-        Some(name)
+        // A thread list reads thousands, so this makes the fewest calls.
+        let file = fs::File::open(format!("/proc/{}/task/{tid}/comm", self.pid));
+        let mut line = [0; 32];
+        let length = file.and_then(|mut file| file.read(&mut line)).ok()?;
+        Some(line[..length].strip_suffix(b"\n")?.to_vec())
     }
 
     pub fn regions(&self) -> Result<Vec<Region>> {

@@ -41,6 +41,8 @@ pub enum Error {
     UnknownCpu(u32),
     #[error("A 32-bit program can be traced only with Intel PT hardware")]
     Not64Bit,
+    #[error("The program's file is not readable, so the kernel hides its memory")]
+    Sealed,
     #[error(transparent)]
     Hardware(#[from] hardware::Error),
     #[error(transparent)]

@@ -81,6 +81,7 @@ pub trait Backend {
 /// Traces nothing yet, and leaves the process untouched.
 pub fn open(settings: Settings, target: &Target) -> Result<Box<dyn Backend>, Error> {
     Ok(match Choice::make(settings.engine)? {
+        _ if target.is_sealed() => return Err(Error::Sealed),
         Choice::Hardware(pmu) => Box::new(hardware::Hardware::new(pmu)),
         _ if target.abi() != Abi::X86_64 => return Err(Error::Not64Bit),
         choice => Box::new(software::Software::new(settings, choice)),

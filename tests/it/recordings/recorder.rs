@@ -296,3 +296,28 @@ fn json_cannot_steer_a_terminal_either() {
     assert!(shown.contains(r"\u009b2J\u202eé"), "{shown}");
     assert_eq!(bundle.report()["processes"][0]["command"][1], argument);
 }
+
+#[test]
+fn a_child_may_run_a_program_that_it_cannot_read() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    let sealed = folder.path().join("sealed");
+    std::fs::copy("/bin/echo", &sealed).unwrap();
+    for (path, mode) in [(folder.path(), 0o777), (&sealed, 0o711)] {
+        std::fs::set_permissions(path, PermissionsExt::from_mode(mode)).unwrap();
+    }
+    let record = [
+        "record",
+        "-o",
+        "out",
+        "/bin/sh",
+        "-c",
+        "./sealed ran; echo $?",
+    ];
+    let mut command = crate::remote::helpers::tracestub_as(61001, &record);
+    let output = crate::support::Process::spawn(command.current_dir(&folder)).output();
+    assert_eq!(output, b"ran\n0\n");
+    let manifest = std::fs::read_to_string(folder.path().join("out/trace.json")).unwrap();
+    assert!(manifest.contains("file is not readable"), "{manifest}");
+}
