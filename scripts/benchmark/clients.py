@@ -139,5 +139,5 @@ ROWS = {
     "gdb-bt-all": Session("gdb", FAR, 8, ("thread apply all bt",)),
     "gdb-next": Session("gdb", FAR, 0, ("finish", "next", "next", "bt")),
     "gdb-file": Session("gdb", FAR, 0, ("remote get /usr/bin/bash fetched",)),
-    "gdb-memory": Session("gdb", FAR, 0, ("dump binary value fetched noise",)),
+    "gdb-memory": Session("gdb", FAR, 0, ("dump binary memory fetched noise noise+sizeof(noise)",)),
 }

@@ -2,7 +2,8 @@ use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
     fs,
-    io::{ErrorKind, Read},
+    io::ErrorKind,
+    os::unix::fs::FileExt,
     path::PathBuf,
     rc::Rc,
 };
@@ -29,6 +30,8 @@ pub struct Target {
     pub(super) reaper: Rc<Reaper>,
     /// Where a system call instruction was last found.
     pub(super) syscall_site: Cell<u64>,
+    /// For the thread whose name was last read.
+    name_file: Cell<Option<(Tid, fs::File)>>,
 }
 
 impl Target {
@@ -49,6 +52,7 @@ impl Target {
             debug_registers: DebugRegisters::default(),
             reaper,
             syscall_site: Cell::new(0),
+            name_file: Cell::new(None),
         })
     }
 
@@ -88,10 +92,15 @@ impl Target {
     }
 
     pub fn thread_name(&self, tid: Tid) -> Option<Vec<u8>> {
-        // A thread list reads thousands, so this makes the fewest calls.
-        let file = fs::File::open(format!("/proc/{}/task/{tid}/comm", self.pid));
         let mut line = [0; 32];
-        let length = file.and_then(|mut file| file.read(&mut line)).ok()?;
+        let mut read = |file: fs::File| Some((file.read_at(&mut line, 0).ok()?, file));
+        // Opening the file costs more than reading it, and each step asks for the same one.
+        let kept = self.name_file.take().filter(|kept| kept.0 == tid);
+        let open = || fs::File::open(format!("/proc/{tid}/comm")).ok();
+        let (length, file) = kept
+            .and_then(|kept| read(kept.1))
+            .or_else(|| read(open()?))?;
+        self.name_file.set(Some((tid, file)));
         Some(line[..length].strip_suffix(b"\n")?.to_vec())
     }
 

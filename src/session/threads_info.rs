@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Sending the stacks of all threads may take as long as this many round trips.
-const ROUND_TRIPS_FOR_STACKS: u32 = 4;
+const ROUND_TRIPS_FOR_STACKS: u32 = 6;
 
 #[derive(Default, Serialize)]
 struct Description {
