@@ -69,14 +69,21 @@ impl Reply {
 
     /// Escapes the bytes that framing or run-length encoding would take for their own.
     pub fn binary(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
-        let is_special = |byte: &u8| matches!(byte, b'#' | b'$' | b'}' | b'*');
-        self.0.reserve(bytes.as_ref().len() * 33 / 32);
-        for run in bytes.as_ref().split_inclusive(is_special) {
-            self.0.extend_from_slice(run);
-            if let Some(special) = self.0.pop_if(|last| is_special(last)) {
-                self.0.extend_from_slice(&[b'}', special ^ 0x20]);
-            }
+        let bytes = bytes.as_ref();
+        self.0.reserve(bytes.len() * 33 / 32);
+        // memchr looks for three bytes at most.
+        let mut braces = memchr::memchr_iter(b'}', bytes).peekable();
+        let mut others = memchr::memchr3_iter(b'#', b'$', b'*', bytes).peekable();
+        let mut start = 0;
+        while let Some(at) = (braces
+            .next_if(|brace| others.peek().is_none_or(|other| brace < other)))
+        .or_else(|| others.next())
+        {
+            self.0.extend_from_slice(&bytes[start..at]);
+            self.0.extend_from_slice(&[b'}', bytes[at] ^ 0x20]);
+            start = at + 1;
         }
+        self.0.extend_from_slice(&bytes[start..]);
         self
     }
 

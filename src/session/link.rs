@@ -99,7 +99,7 @@ impl Link {
     }
 
     async fn read(&mut self, idle: bool) -> io::Result<usize> {
-        if !idle {
+        if !idle || !Patience::polling_can_pay() {
             return self.stream.read(&mut self.scratch).await;
         }
         // A client that never pauses must not keep signals from being heard.

@@ -1,8 +1,10 @@
 // What the debug servers are measured on: subject THREADS DEPTH.
 // Each thread waits DEPTH calls deep, while the main thread works and ticks for ever.
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -40,6 +42,8 @@ OPAQUE static long work(int depth) {
 }
 
 int main(int argc, char **argv) {
+  // lldb-server would leave it spinning.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
   int threads = atoi(argv[1]);
   long depth = atoi(argv[2]);
   for (size_t done = 0; done < sizeof noise;)
