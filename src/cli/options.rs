@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf};
 use clap::{Args, ValueEnum};
 
 use crate::{
-    trace::{self, EngineChoice},
+    trace::{self, Calls, EngineChoice},
     transport::{self, Network},
 };
 
@@ -56,6 +56,9 @@ pub struct Trace {
     )]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=512))]
     code_cache: u16,
+    /// How translated code makes calls [default: as suits the program at the time]
+    #[arg(long, env = "TRACESTUB_CALL_STYLE", value_enum, value_name = "STYLE")]
+    call_style: Option<Calls>,
 }
 
 fn trace_size(text: &str) -> anyhow::Result<u64> {
@@ -68,11 +71,13 @@ impl Trace {
     /// The options that give another server the same settings.
     pub fn to_options(&self) -> Vec<OsString> {
         let engine = self.trace_engine.to_possible_value();
+        let calls = self.call_style.and_then(|calls| calls.to_possible_value());
         let options = [
             engine.map(|engine| format!("--trace-engine={}", engine.get_name())),
             self.trace.then(|| "--trace".into()),
             Some(format!("--trace-size={}", self.trace_size)),
             Some(format!("--code-cache={}", self.code_cache)),
+            calls.map(|calls| format!("--call-style={}", calls.get_name())),
         ];
         options.into_iter().flatten().map(Into::into).collect()
     }
@@ -85,6 +90,7 @@ impl Trace {
         trace::Settings {
             engine: self.trace_engine,
             code_cache_size: usize::from(self.code_cache) << 20,
+            calls: self.call_style,
             from_start: self.trace.then_some(options),
         }
     }

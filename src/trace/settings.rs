@@ -11,12 +11,24 @@ pub enum EngineChoice {
     Step,
 }
 
+/// How translated code makes calls and returns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Calls {
+    /// As jumps, with hot callees in line; best for little hot code
+    #[default]
+    Flat,
+    /// As real calls and returns; best for much hot code, such as a compiler's
+    Paired,
+}
+
 /// What the user chose when starting the server.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub engine: EngineChoice,
     /// In bytes; a multiple of the page size.
     pub code_cache_size: usize,
+    /// `None` leaves it to the translator.
+    pub calls: Option<Calls>,
     /// If set, every process is traced like this from its first stop.
     pub from_start: Option<Options>,
 }

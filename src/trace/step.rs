@@ -4,7 +4,7 @@
 use iced_x86::Instruction;
 use rustc_hash::FxHashMap;
 
-use super::flow::{Branch, BranchKind, History, Passed, Path, PathId, Paths, Record, fingerprint};
+use super::flow::{Branch, BranchKind, Fingerprint, History, Passed, Path, PathId, Paths, Record};
 
 /// The path of each instruction that has been stepped, by its address.
 #[derive(Default)]
@@ -24,7 +24,9 @@ impl SteppedPaths {
             // The kernel emulated it, as with the vsyscall page.
             return history.push(Record::Gap);
         }
-        let fingerprint = fingerprint([&code[..instruction.len()]]);
+        let mut fingerprint = Fingerprint::default();
+        fingerprint.add(&code[..instruction.len()]);
+        let fingerprint = fingerprint.finish();
         let is_same = |id: &PathId| {
             paths
                 .get(*id)
@@ -37,7 +39,7 @@ impl SteppedPaths {
             let path = Path {
                 start,
                 end: jump.map_or(instruction.next_ip(), |jump| jump.target),
-                branches: branch.into_iter().collect(),
+                branches: branch.as_slice(),
                 arrival: Passed::BY_TARGET,
                 fingerprint,
             };

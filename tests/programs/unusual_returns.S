@@ -29,7 +29,28 @@ exercise:
     call *(%rsp)                    # the operand is read before the push
     ud2
     pop %rax
+
+    dec %rsp                        # a call and an unmatched return, a byte apart
+    call skip_two_bytes
+    ud2
+    inc %rsp
+    lea 3f(%rip), %rax
+    push %rax
     ret
+    ud2
+
+3:  mov %rsp, %rbx
+    lea read_only_stack(%rip), %rsp
+    ret
+    ud2
+.Lback:
+    mov %rbx, %rsp
+    ret
+
+    .section .data.rel.ro, "aw"
+read_only_stack:
+    .quad .Lback
+    .text
 
 add_and_pop_arguments:
     mov 8(%rsp), %rax

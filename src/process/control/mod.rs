@@ -177,11 +177,14 @@ impl Process {
         }
     }
 
-    /// Does what is due besides acting on stops, and says whether there was anything. For `last`,
-    /// see [`Engine::poll`].
-    pub(super) fn advance(&mut self, last: bool) -> bool {
-        let has_served = (self.engine.as_mut()).is_some_and(|it| it.poll(&self.target, last));
-        has_served | self.advance_crossing() | self.send_wave() | self.give_up_on_vfork()
+    /// See [`Engine::poll`].
+    pub(super) fn poll_engine(&mut self, last: bool) -> bool {
+        (self.engine.as_mut()).is_some_and(|it| it.poll(&self.target, last))
+    }
+
+    /// Does what is due besides acting on stops, and says whether there was anything.
+    pub(super) fn advance(&mut self) -> bool {
+        self.advance_crossing() | self.send_wave() | self.give_up_on_vfork()
     }
 
     fn is_idle(&self) -> bool {

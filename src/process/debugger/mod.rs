@@ -221,7 +221,11 @@ impl Debugger {
         let mut busy = false;
         let mut awaited = None;
         for (&pid, process) in &mut self.processes {
-            busy |= process.advance(last);
+            if process.poll_engine(last) {
+                self.patience.served();
+                busy = true;
+            }
+            busy |= process.advance();
             if let Some(tid) = process.finish_stopping() {
                 self.events.push_back(Event::Stopped { pid, tid });
                 return true;

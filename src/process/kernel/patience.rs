@@ -16,6 +16,9 @@ pub struct Patience {
 }
 
 const LONGEST: Duration = Duration::from_micros(400);
+/// A program that is being translated stands still for two wake-ups, and its next question is rarely
+/// further off than this.
+const AFTER_A_QUESTION: Duration = Duration::from_millis(2);
 
 /// On a crowded CPU, a yield can cost a whole time slice, whereas a sleeper is woken at once.
 const TIME_SLICE: Duration = Duration::from_millis(1);
@@ -67,13 +70,18 @@ impl Patience {
         worthwhile
     }
 
+    /// Starts a longer wait, after an engine has served a running thread.
+    pub fn served(&mut self) {
+        (self.allowance, self.since) = (AFTER_A_QUESTION, Instant::now());
+    }
+
     /// Learns from a wait that has just ended, and starts the next.
     pub fn answered(&mut self) {
         let now = Instant::now();
         self.allowance = if now - self.since <= LONGEST {
-            LONGEST
+            self.allowance.max(LONGEST)
         } else {
-            self.allowance / 2
+            self.allowance.min(LONGEST) / 2
         };
         self.since = now;
     }

@@ -160,6 +160,14 @@ impl Target {
         }
     }
 
+    /// Takes back an engine's own change to the program's data, if it had come to that.
+    pub fn restore_word(&self, address: u64, word: u64) -> Result<()> {
+        match self.read_word(address) {
+            Ok(found) if found != word => self.memory.write(address, &word.to_le_bytes()),
+            _ => Ok(()),
+        }
+    }
+
     /// Reads a pointer-sized value.
     pub fn read_word(&self, address: u64) -> Result<u64> {
         let mut bytes = [0; 8];

@@ -11,6 +11,8 @@ use std::{
 use memmap2::{MmapOptions, MmapRaw};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 
+use super::prefetch;
+
 pub const HUGE_PAGE: usize = 2 << 20;
 
 /// Memory that the debugged program may change at any moment, so it is never borrowed as plain
@@ -85,9 +87,12 @@ impl Mapping {
         unsafe { AtomicU64::from_ptr(self.place(offset, 8, 8).cast()) }
     }
 
-    /// For a place that nothing else is using.
+    /// For a place that nothing else is using. What follows it is likely to be written next.
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         let place = self.place(offset, bytes.len(), 1);
+        for line in (0..bytes.len()).step_by(64) {
+            prefetch(place, 1024 + line);
+        }
         // SAFETY: in bounds, and no plain reference into the mapping exists.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), place, bytes.len()) }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{BranchKind, Passed, Path, PathId, Paths, history::Records};
+use super::{BranchKind, Passed, Path, PathId, Paths, history::Records, prefetch};
 use crate::pt::{Encoder, Outcomes};
 
 const BATCH: usize = 32;
@@ -25,8 +25,10 @@ enum Move {
     Gap(u64),
 }
 
-/// The moves of many passes, in the order in which they were first met.
+/// The moves of many passes, in the order in which they were first met. Threads have one each,
+/// which must share no cache line.
 #[derive(Default)]
+#[repr(align(128))]
 pub struct Passages {
     /// Those from one path to the next, by both ids.
     known: FxHashMap<u64, Range<u32>>,
@@ -56,6 +58,7 @@ impl Passages {
                 && let Some(moves) = self.known.get(&pair(from, to))
             {
                 let moves = &self.moves[moves.start as usize..moves.end as usize];
+                prefetch(moves.as_ptr(), 0);
                 batch[count] = (from, moves);
                 (from, count) = (to, count + 1);
                 records.next();
@@ -77,7 +80,7 @@ impl Passages {
     /// Encodes a pass that got as far as `passed` and led to `pc`. With `ids`, it can be repeated.
     pub fn encode(
         &mut self,
-        path: &Path,
+        path: Path,
         (passed, pc): (Passed, u64),
         ids: Option<(PathId, PathId)>,
         encoder: &mut Encoder,

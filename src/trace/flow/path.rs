@@ -2,7 +2,6 @@ use std::{hash::Hasher, ops::Range};
 
 use iced_x86::{Code, Instruction};
 use rustc_hash::FxHasher;
-
 use smallvec::SmallVec;
 
 use crate::pt::BranchKind;
@@ -72,48 +71,57 @@ impl Branch {
     }
 }
 
-/// Most paths have so few that they need no allocation.
-pub type Branches = SmallVec<[Branch; 3]>;
-
 /// How far a thread got through a path's branches before it left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Passed(pub u8);
 
 impl Passed {
+    /// Up to the branch that ends the path.
+    pub const ALL_BUT_LAST: Self = Self(253);
     /// To the path's end.
     pub const ALL: Self = Self(254);
     /// To the branch whose [`Branch::exit`] is the new pc, or to the end if there is none.
     pub const BY_TARGET: Self = Self(255);
 }
 
-#[derive(Clone, Debug)]
-pub struct Path {
+#[derive(Clone, Copy, Debug)]
+pub struct Path<'a> {
     pub start: u64,
     /// Where it leads if no branch leaves it.
     pub end: u64,
     /// Where two ways out have the same target, the next path's `arrival` tells them apart.
-    pub branches: Branches,
+    pub branches: &'a [Branch],
     /// How the path before this one was left.
     pub arrival: Passed,
     /// Of its code, when it was decoded.
     pub fingerprint: u64,
 }
 
-/// Takes a path's code run by run.
-pub fn fingerprint<'a>(runs: impl IntoIterator<Item = &'a [u8]>) -> u64 {
-    let mut hasher = FxHasher::default();
-    for run in runs.into_iter().filter(|run| !run.is_empty()) {
-        hasher.write(run);
+/// Takes in a path's code run by run.
+#[derive(Default)]
+pub struct Fingerprint(FxHasher);
+
+impl Fingerprint {
+    pub fn add(&mut self, run: &[u8]) {
+        if !run.is_empty() {
+            self.0.write(run);
+        }
     }
-    hasher.finish()
+
+    pub fn finish(&self) -> u64 {
+        self.0.finish()
+    }
 }
 
-impl Path {
+impl<'a> Path<'a> {
     /// The branches that ran on a pass that got as far as `passed` and led to `pc`, each with where
     /// it went.
-    pub fn passage(&self, passed: Passed, pc: u64) -> impl Iterator<Item = (&Branch, u64)> {
+    pub fn passage(self, passed: Passed, pc: u64) -> impl Iterator<Item = (&'a Branch, u64)> {
         let mut has_left = false;
-        let branches = self.branches.iter().take(passed.0.into());
+        let branches = self.branches.iter().take(match passed {
+            Passed::ALL_BUT_LAST => self.branches.len().saturating_sub(1),
+            Passed(count) => count.into(),
+        });
         branches.map_while(move |branch| {
             let leaves = branch.is_left_for(passed, pc);
             let to = match branch.kind {
@@ -134,7 +142,7 @@ impl Path {
     }
 
     /// The pieces of code that it consists of.
-    pub fn runs(&self) -> impl Iterator<Item = Range<u64>> {
+    pub fn runs(self) -> impl Iterator<Item = Range<u64>> {
         let jumps = self.branches.iter();
         let jumps = jumps.filter(|it| it.followed);
         let starts = [self.start].into_iter();
@@ -146,71 +154,12 @@ impl Path {
 
     /// Whether `read`, which works like `Target::read_some`, still finds the same code.
     pub fn is_current(&self, mut read: impl FnMut(u64, &mut [u8]) -> usize) -> bool {
-        let mut runs: SmallVec<[SmallVec<[u8; 128]>; 2]> = SmallVec::new();
+        let mut fingerprint = Fingerprint::default();
         for run in self.runs() {
-            let mut code = SmallVec::from_elem(0, (run.end - run.start) as usize);
+            let mut code = SmallVec::<[u8; 256]>::from_elem(0, (run.end - run.start) as usize);
             let length = read(run.start, &mut code);
-            code.truncate(length);
-            runs.push(code);
+            fingerprint.add(&code[..length]);
         }
-        fingerprint(runs.iter().map(SmallVec::as_slice)) == self.fingerprint
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PathId(pub u32);
-
-/// The paths of one process.
-pub struct Paths {
-    entries: Vec<Option<Path>>,
-    free: Vec<PathId>,
-}
-
-impl Default for Paths {
-    fn default() -> Self {
-        // Memory that was never written must not read as a path.
-        Self {
-            entries: vec![None],
-            free: Vec::new(),
-        }
-    }
-}
-
-impl Paths {
-    /// No id is as high as this.
-    pub fn id_limit(&self) -> usize {
-        self.entries.len()
-    }
-
-    #[inline]
-    pub fn get(&self, id: PathId) -> Option<&Path> {
-        self.entries.get(id.0 as usize)?.as_ref()
-    }
-
-    /// An id for code to be generated with, before its path is known.
-    pub fn reserve(&mut self) -> PathId {
-        self.free.pop().unwrap_or_else(|| {
-            self.entries.push(None);
-            PathId(self.entries.len() as u32 - 1)
-        })
-    }
-
-    pub fn define(&mut self, id: PathId, path: Path) {
-        self.entries[id.0 as usize] = Some(path);
-    }
-
-    /// Frees every other path.
-    pub fn keep_only(&mut self, used: impl Iterator<Item = PathId>) {
-        let mut kept = vec![false; self.entries.len()];
-        for id in used {
-            if let Some(kept) = kept.get_mut(id.0 as usize) {
-                *kept = true;
-            }
-        }
-        self.free.clear();
-        for index in (1..kept.len()).rev().filter(|&index| !kept[index]) {
-            self.entries[index] = None;
-            self.free.push(PathId(index as u32));
-        }
+        fingerprint.finish() == self.fingerprint
     }
 }

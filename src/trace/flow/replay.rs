@@ -1,6 +1,15 @@
 //! Turns the newest part of a history into PT.
 
-use std::{ops::Range, thread};
+use std::{
+    iter::{from_fn, successors},
+    ops::Range,
+    sync::{
+        LazyLock, Mutex, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc,
+    },
+    thread,
+};
 
 use super::{Clock, History, Passed, Path, PathId, Paths, Record, Source, passage::Passages};
 use crate::{
@@ -8,9 +17,15 @@ use crate::{
     pt::{Encoder, Framing, Stream},
 };
 
-/// Fewer words than this are not worth a thread of their own.
-const SMALLEST_SHARE: u64 = 1 << 16;
-const MOST_THREADS: usize = 8;
+/// A piece has a sixteenth as many words as bytes are wanted, within these bounds.
+const SMALLEST_PIECE: u64 = 1 << 13;
+const LARGEST_PIECE: u64 = 1 << 15;
+/// Fewer words than this are not worth more threads.
+const SMALLEST_SHARE: u64 = 1 << 17;
+const MOST_HELPERS: usize = 7;
+
+static CPUS: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
 /// Serves any number of histories while their process stays stopped.
 pub struct Replay<'a> {
@@ -19,16 +34,16 @@ pub struct Replay<'a> {
     clock: &'a Clock,
     source: Source,
     /// For each path, whether its code is unchanged, once we have looked.
-    current: Vec<Option<bool>>,
+    current: Vec<OnceLock<bool>>,
     /// Those that each of the threads has met.
-    passages: [Passages; MOST_THREADS],
+    passages: [Passages; 1 + MOST_HELPERS],
 }
 
 /// What the encoding of any part of one history needs.
 struct Job<'a> {
     history: &'a History,
     paths: &'a Paths,
-    current: &'a [Option<bool>],
+    current: &'a [OnceLock<bool>],
     framing: Framing,
     /// Converts ticks, if the stream is to have timestamps.
     nanoseconds: Option<&'a (dyn Fn(u64) -> u64 + Sync)>,
@@ -49,7 +64,7 @@ impl<'a> Replay<'a> {
             target,
             clock,
             source: Source::default(),
-            current: vec![None; paths.id_limit()],
+            current: vec![OnceLock::new(); paths.id_limit()],
             passages: Default::default(),
         }
     }
@@ -62,95 +77,94 @@ impl<'a> Replay<'a> {
         framing: Framing,
         timed: bool,
     ) -> Stream {
-        // How many records that takes is unknown, so go backwards piece by piece. Each piece
-        // ends with the record that the next one begins with.
         let nanoseconds = self.clock.calibrate();
-        let mut pieces = Vec::new();
-        let (mut end, mut length) = (history.head(), 0);
-        let mut words = (size / 16).max(8192);
-        loop {
-            let start = end.saturating_sub(words).max(history.oldest());
-            let entry = history.find_entry(start..end.saturating_sub(1));
-            let start = entry
-                .filter(|_| start > history.oldest())
-                .unwrap_or(history.oldest());
-            self.check_code(history, start..end);
-            let job = Job {
-                history,
-                paths: self.paths,
-                current: &self.current,
-                framing,
-                nanoseconds: timed.then_some(&nanoseconds),
-            };
-            for piece in (job
-                .encode_in_parallel(start..end, &mut self.passages)
-                .into_iter())
-            .rev()
-            {
-                length += piece.bytes.len() as u64;
-                pieces.push(piece);
-            }
-            if length >= size || start == history.oldest() {
-                return pieces.into_iter().rev().collect();
-            }
-            let done = history.head() - start;
-            end = start + 1;
-            words = (done * (size - length) / length).min(2 * done) + 8192;
-        }
-    }
+        let job = &Job {
+            history,
+            paths: self.paths,
+            current: &self.current,
+            framing,
+            nanoseconds: timed.then_some(&nanoseconds),
+        };
+        let (length, pieces) = (AtomicU64::new(0), Mutex::new(Vec::new()));
+        let encode = &|positions: Range<u64>, passages: &mut Passages| {
+            let piece = job.encode(positions.clone(), passages);
+            length.fetch_add(piece.bytes.len() as u64, Relaxed);
+            pieces
+                .lock()
+                .map(|mut all| all.push((positions.end, piece)))
+                .ok();
+        };
+        let [own, others @ ..] = &mut self.passages;
+        let mut others = others.iter_mut().take(*CPUS - 1);
+        let (sender, receiver) = mpsc::sync_channel(1);
+        let receiver = Mutex::new(receiver);
+        let next_piece = &|| receiver.lock().ok()?.recv().ok();
 
-    /// Clients decode against the code that is in memory now, so other code must become a gap.
-    fn check_code(&mut self, history: &History, positions: Range<u64>) {
-        for id in history.paths_in(positions) {
-            if let Some(current @ None) = self.current.get_mut(id.0 as usize) {
-                let read = |address, code: &mut [u8]| self.source.read(self.target, address, code);
-                *current = Some(self.paths.get(id).is_some_and(|path| path.is_current(read)));
+        // How many records it takes is unknown, so go backwards piece by piece.
+        thread::scope(|scope| {
+            let mut has_help = false;
+            for positions in backwards(history, (size / 16).clamp(SMALLEST_PIECE, LARGEST_PIECE)) {
+                if length.load(Relaxed) >= size {
+                    break;
+                }
+                let expected = (history.head() - positions.start).max(size / 2);
+                if expected.min(positions.start - history.oldest()) >= SMALLEST_SHARE {
+                    for passages in &mut others {
+                        let help = move || from_fn(next_piece).for_each(|it| encode(it, passages));
+                        has_help |= thread::Builder::new().spawn_scoped(scope, help).is_ok();
+                    }
+                }
+                job.check_code(positions.clone(), &mut self.source, self.target);
+                if !has_help || sender.try_send(positions.clone()).is_err() {
+                    encode(positions, own);
+                }
             }
-        }
+            drop(sender);
+        });
+        join(pieces.into_inner().unwrap_or_default(), size)
     }
 }
 
+/// Cuts a history into pieces, newest first. Each ends with the record that the next begins with.
+fn backwards(history: &History, words: u64) -> impl Iterator<Item = Range<u64>> {
+    let oldest = history.oldest();
+    let ending_at = move |end: u64| {
+        let start = end.saturating_sub(words).max(oldest);
+        let entry = history.find_entry(start..end.saturating_sub(1));
+        entry.filter(|_| start > oldest).unwrap_or(oldest)..end
+    };
+    successors(Some(ending_at(history.head())), move |later| {
+        (later.start > oldest).then(|| ending_at(later.start + 1))
+    })
+}
+
+/// Of pieces with the positions of their ends, keeps the newest that make up `size` bytes. So the
+/// result does not depend on how far the helpers had got.
+fn join(mut pieces: Vec<(u64, Stream)>, size: u64) -> Stream {
+    pieces.sort_unstable_by_key(|piece| piece.0);
+    let mut length = 0;
+    let first = pieces.iter().rposition(|(_, piece)| {
+        length += piece.bytes.len() as u64;
+        length >= size
+    });
+    pieces.drain(first.unwrap_or(0)..).map(|it| it.1).collect()
+}
+
 impl Job<'_> {
-    /// The pieces are in order.
-    fn encode_in_parallel(
-        &self,
-        positions: Range<u64>,
-        passages: &mut [Passages; MOST_THREADS],
-    ) -> Vec<Stream> {
-        let Range { start, end } = positions;
-        let [own, others @ ..] = passages;
-        let worthwhile = (end - start) / SMALLEST_SHARE;
-        if worthwhile < 2 {
-            return vec![self.encode(start..end, own)];
+    /// Clients decode against the code that is in memory now, so other code must become a gap.
+    fn check_code(&self, positions: Range<u64>, source: &mut Source, target: &Target) {
+        for id in self.history.paths_in(positions) {
+            if let Some(current) = self.current.get(id.0 as usize) {
+                let read = |address, code: &mut [u8]| source.read(target, address, code);
+                current.get_or_init(|| self.paths.get(id).is_some_and(|it| it.is_current(read)));
+            }
         }
-        let cpus = thread::available_parallelism().map_or(1, usize::from);
-        let count = worthwhile.min(cpus.min(MOST_THREADS) as u64);
-        let share = |index| start + (end - start) * index / count;
-        let cuts = (1..count)
-            .filter_map(|index| self.history.find_entry(share(index)..share(index + 1) - 1));
-        let cuts: Vec<u64> = [start].into_iter().chain(cuts).collect();
-        thread::scope(|scope| {
-            let workers: Vec<_> = (cuts.windows(2).map(|pair| pair[0]..pair[1] + 1))
-                .zip(others)
-                .map(|(part, passages)| {
-                    let share = part.clone();
-                    let work = || self.encode(share, passages);
-                    (thread::Builder::new().spawn_scoped(scope, work), part)
-                })
-                .collect();
-            let newest = self.encode(cuts[cuts.len() - 1]..end, own);
-            let older = workers.into_iter().map(|(worker, part)| {
-                let encoded = worker.ok().and_then(|worker| worker.join().ok());
-                encoded.unwrap_or_else(|| self.encode(part, own))
-            });
-            older.chain([newest]).collect()
-        })
     }
 
     /// `None` unless the code of the path `id` is still there.
-    fn current_path(&self, id: PathId) -> Option<&Path> {
+    fn current_path(&self, id: PathId) -> Option<Path<'_>> {
         let path = self.paths.get(id)?;
-        (self.current[id.0 as usize] == Some(true)).then_some(path)
+        (self.current[id.0 as usize].get() == Some(&true)).then_some(path)
     }
 
     /// The last pc that the thread is known to have reached.

@@ -192,7 +192,7 @@ impl Recorder {
             }
             stepping => return self.means = stepping,
         }
-        self.means = match Translator::install(target, mode, self.settings.code_cache_size) {
+        self.means = match Translator::install(target, mode, &self.settings) {
             Ok(translator) => Means::Translator(Box::new(translator)),
             Err(error) => {
                 tracing::warn!("tracing with the slow `step` engine: {error}");

@@ -14,7 +14,7 @@ use std::{
 
 use nix::fcntl::{FallocateFlags, fallocate};
 
-use super::runtime::{Slot, header};
+use super::runtime::{LANDINGS, LANDINGS_SIZE, Slot, header};
 use crate::{
     process::{Error, PAGE_SIZE, Result, Target, overlap, x86_64::Syscall},
     trace::flow::{HUGE_PAGE, Mapping, Ring},
@@ -22,6 +22,8 @@ use crate::{
 
 const PAGE: usize = PAGE_SIZE as usize;
 const HEADER_SIZE: usize = 4 * PAGE;
+/// What an area holds before its ring: the landings, and the slots.
+const FRONT: usize = -LANDINGS as usize;
 const MOST_THREADS: usize = (HEADER_SIZE - header::PENDING) * 8;
 /// Code lies below 2 GiB, where absolute addresses fit in an instruction. Both hints are far from
 /// where the kernel puts the program's own mappings, which so keep their usual addresses.
@@ -157,7 +159,7 @@ impl Arena {
     }
 
     fn area_size(&self) -> usize {
-        PAGE + 4 * self.ring_capacity
+        FRONT + 4 * self.ring_capacity
     }
 
     pub fn take_area(&mut self, target: &mut Target) -> Result<(Area, Ring)> {
@@ -176,14 +178,20 @@ impl Arena {
 
     /// Its pages go back to the system.
     pub fn return_area(&mut self, area: Area) {
-        let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        let _ = fallocate(
-            &self.file,
-            mode,
-            area.file_offset as _,
-            self.area_size() as _,
-        );
+        self.clear(&area, self.area_size());
         self.free.push(area);
+    }
+
+    pub fn forget_landings(&self, area: &Area) {
+        self.clear(area, LANDINGS_SIZE);
+    }
+
+    fn clear(&self, area: &Area, length: usize) {
+        let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        if fallocate(&self.file, mode, area.file_offset as _, length as _).is_err() {
+            // A landing that outlived its code would be a wild jump.
+            (area.mapping).write(area.offset - FRONT, &vec![0; LANDINGS_SIZE]);
+        }
     }
 
     /// Adds half as many areas again. With an old size of 0, mremap makes a second and longer
@@ -220,9 +228,9 @@ impl Arena {
             let start = number * self.area_size();
             self.free.push(Area {
                 mapping: mapping.clone(),
-                offset: start + PAGE,
+                offset: start + FRONT,
                 file_offset: self.file_size + start as u64,
-                base: address + (PAGE + start + PAGE) as u64,
+                base: address + (PAGE + start + FRONT) as u64,
                 index: self.area_count + number,
             });
         }

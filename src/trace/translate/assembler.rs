@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::{
     marks::Marks,
     recipe::{Mark, Pc, Recipe},
-    runtime::Slot,
+    runtime::{LANDINGS, Slot},
 };
 
 /// A general register, by its number in an encoding.
@@ -21,6 +21,8 @@ pub const R11: Gpr = Gpr(11);
 
 /// More than any one fragment, or its stubs, can take.
 const RESERVE: u32 = 32 << 10;
+
+pub const REPLACE_TOP_SIZE: u32 = 4;
 
 const GS: u8 = 0x65;
 const REX_W: u8 = 0x48;
@@ -99,10 +101,12 @@ impl Assembler {
         self.marks.find(address)
     }
 
+    #[inline(always)]
     pub fn raw(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
     }
 
+    #[inline(always)]
     fn with_u32(&mut self, opcode: &[u8], value: u32) {
         self.raw(opcode);
         self.raw(&value.to_le_bytes());
@@ -226,8 +230,9 @@ impl Assembler {
         self.with_u32(&[0x0f, 0xb6, 0x89], table);
     }
 
-    /// `jmp [table + rcx*8]`
+    /// `movzx ecx, r10w; jmp [table + rcx*8]`
     pub fn jump_through(&mut self, table: u32) {
+        self.low_word_to_rcx(R10);
         self.with_u32(&[0xff, 0x20 | BY_RCX[0], BY_RCX[1]], table);
     }
 
@@ -260,6 +265,40 @@ impl Assembler {
         self.raw(&[REX_W | to.high() << 2, 0x8b, to.low() << 3 | RSP.0, 0x24]);
     }
 
+    /// `mov [rsp], from`, in [`REPLACE_TOP_SIZE`] bytes.
+    pub fn replace_top(&mut self, from: Gpr) {
+        self.raw(&[
+            REX_W | from.high() << 2,
+            0x89,
+            from.low() << 3 | RSP.0,
+            0x24,
+        ]);
+    }
+
+    /// `mov [rsp - 8], r10`
+    pub fn replace_popped(&mut self) {
+        self.raw(&[0x4c, 0x89, 0x54, 0x24, 0xf8]);
+    }
+
+    /// `movzx index32, sp; mov dword gs:[index*4 + LANDINGS], 0`
+    pub fn note_landing(&mut self, index: Gpr) {
+        self.raw(&[0x44][..index.high().into()]);
+        self.raw(&[0x0f, 0xb7, 0xc0 | index.low() << 3 | RSP.0, GS]);
+        self.raw(&[0x42][..index.high().into()]);
+        self.with_u32(&[0xc7, 0x04, 0x85 | index.low() << 3], LANDINGS as u32);
+        self.with_u32(&[], 0);
+    }
+
+    /// `movzx ecx, sp; mov ecx, gs:[(rcx + 8)*4 + LANDINGS]`
+    pub fn recall_landing(&mut self) {
+        self.low_word_to_rcx(RSP);
+        self.with_u32(&[GS, 0x8b, 0x0c, 0x8d], (LANDINGS + 8 * 4) as u32);
+    }
+
+    pub fn near_return(&mut self) {
+        self.raw(&[0xc3]);
+    }
+
     /// `mov [rcx], r10`
     pub fn store_r10_at_rcx(&mut self) {
         self.raw(&[0x4c, 0x89, 0x11]);
@@ -270,6 +309,7 @@ impl Assembler {
     }
 
     /// Returns the address of the displacement, which can be changed while the code runs.
+    #[inline(always)]
     fn branch(&mut self, opcode: &[u8], target: u32) -> u32 {
         while (self.here() + opcode.len() as u32) % 16 > 12 {
             self.raw(&[PADDING_PREFIX]);
@@ -281,6 +321,10 @@ impl Assembler {
 
     pub fn jump(&mut self, target: u32) -> u32 {
         self.branch(&[0xe9], target)
+    }
+
+    pub fn call(&mut self, target: u32) -> u32 {
+        self.branch(&[0xe8], target)
     }
 
     /// `condition` is the low nibble of the opcode.

@@ -1,20 +1,16 @@
-//! The fragments that exist, and which of the program's code each depends on.
+//! Makes fragments when they are needed, and discards them when their code changes.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    ops::Range,
-    sync::Arc,
-};
+use std::{collections::VecDeque, ops::Range, sync::Arc};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
 use super::{
-    Key, Mode,
+    Calls, Key, Mode,
     assembler::Assembler,
-    emit::{Emitted, Emitter, PathIds},
+    emit::{Emitter, Workspace},
+    fragments::{Fragment, Fragments, Part},
     links::{Links, TABLES_SIZE},
-    operands::Binder,
-    plan::{Plan, Route, Turn, pages_of},
+    plan::{Plan, Route, Turn},
     recipe::Mark,
     regions::{self, Regions},
 };
@@ -24,12 +20,8 @@ use crate::{
 };
 
 const MOST_QUEUED: usize = 256;
-
-struct Fragment {
-    key: Key,
-    body: u32,
-    paths: PathIds,
-}
+/// In bytes. A module with this much code is taken to keep much of it hot, until samples say not.
+const LARGE_MODULE: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Missing {
@@ -40,44 +32,78 @@ pub enum Missing {
 
 pub struct Cache {
     mode: Mode,
+    /// The user's choice, which stands.
+    fixed_calls: Option<Calls>,
+    has_met_large_module: bool,
+    /// Whether a thread may still be on a route that went with a change of `Calls`.
+    pub has_abandoned_routes: bool,
     pub links: Links,
     /// Stubs come first, then plain fragments, and then those that follow a route.
     plain: Assembler,
     routed: Assembler,
-    /// The fragments that follow a route, each with its [`Emitted::guesses`].
-    rerouted: FxHashMap<Key, Vec<u32>>,
-    fragments: Vec<Fragment>,
-    /// The fragments that have code on each page, and perhaps some that are gone.
-    by_page: BTreeMap<u64, Vec<u32>>,
+    rerouted: FxHashSet<Key>,
+    fragments: Fragments,
     regions: Regions,
     /// Places that may be needed soon.
     likely: VecDeque<Key>,
     plan: Plan,
-    binder: Binder,
-    successors: Vec<Key>,
+    workspace: Workspace,
 }
 
 impl Cache {
-    /// Starts afresh in `memory`, which no thread may be running in.
-    pub fn new(mode: Mode, memory: Arc<Mapping>, range: &Range<u64>) -> Self {
+    pub fn new(
+        mode: Mode,
+        fixed_calls: Option<Calls>,
+        memory: Arc<Mapping>,
+        range: &Range<u64>,
+    ) -> Self {
         let (start, end) = (range.start as u32, range.end as u32);
         let free = start + TABLES_SIZE as u32;
         let [cold_end, plain_end, end] =
             [2, 6, 8].map(|eighths| (free + (end - free) / 8 * eighths) & !0xfff);
-        Self {
+        let mut cache = Self {
             mode,
+            fixed_calls,
+            has_met_large_module: false,
+            has_abandoned_routes: false,
             links: Links::new(memory, start..cold_end),
             plain: Assembler::within(cold_end..plain_end),
             routed: Assembler::within(plain_end..end),
-            rerouted: FxHashMap::default(),
-            fragments: Vec::new(),
-            by_page: BTreeMap::new(),
+            rerouted: FxHashSet::default(),
+            fragments: Fragments::default(),
             regions: Regions::default(),
             likely: VecDeque::new(),
             plan: Plan::default(),
-            binder: Binder::new(),
-            successors: Vec::new(),
+            workspace: Workspace::default(),
+        };
+        cache.plan.calls = fixed_calls.unwrap_or_default();
+        cache
+    }
+
+    pub fn calls(&self) -> Calls {
+        self.plan.calls
+    }
+
+    /// No thread may be running in `memory`.
+    pub fn start_afresh(&mut self, memory: Arc<Mapping>, range: &Range<u64>) {
+        let old = std::mem::replace(self, Self::new(self.mode, self.fixed_calls, memory, range));
+        (self.plan.calls, self.has_met_large_module) = (old.plan.calls, old.has_met_large_module);
+    }
+
+    /// Discards every fragment that makes its calls otherwise. The two ways work together, only
+    /// slowly, so threads keep running.
+    pub fn prefer(&mut self, paths: &Paths, calls: Calls) {
+        if self.fixed_calls.is_none() && self.plan.calls != calls {
+            tracing::debug!("calls are now {calls:?}");
+            self.plan.calls = calls;
+            self.has_abandoned_routes |= self.route_count() > 0;
+            self.discard(paths, 0..u64::MAX, |_| true);
         }
+    }
+
+    /// Discarded ones count too.
+    pub fn fragment_count(&self) -> u32 {
+        self.fragments.count()
     }
 
     pub fn mark_at(&self, address: u64) -> Option<Mark> {
@@ -89,12 +115,10 @@ impl Cache {
     pub fn enter(&mut self, target: &Target, paths: &mut Paths, key: Key) -> Result<u32, Missing> {
         // We may have been asked because a guard failed.
         if self.regions.at(key.pc).is_some_and(regions::is_volatile) {
-            let stale = |fragment: &Fragment, paths: &Paths| {
-                let mut own = fragment.paths.iter().filter_map(|&id| paths.get(id));
-                fragment.key == key
-                    && !own.all(|path| path.is_current(|at, code| target.read_some(at, code)))
-            };
-            self.discard(key.pc..key.pc + 1, |fragment| stale(fragment, paths));
+            let read = |at, code: &mut [u8]| target.read_some(at, code);
+            self.discard(paths, key.pc..key.pc + 1, |fragment| {
+                fragment.key == key && !fragment.paths(paths).all(|path| path.is_current(read))
+            });
         }
         if let Some(body) = self.links.body(key) {
             return Ok(body);
@@ -103,6 +127,14 @@ impl Cache {
             let regions = target.regions().unwrap_or_default().into_iter();
             let mut regions = regions.filter(|it| it.permissions.execute && it.permissions.read);
             if let Some(region) = regions.find(|region| region.range.contains(&key.pc)) {
+                let size = region.range.end - region.range.start;
+                if size >= LARGE_MODULE
+                    && regions::is_settled(&region)
+                    && !self.has_met_large_module
+                {
+                    self.has_met_large_module = true;
+                    self.prefer(paths, Calls::Paired);
+                }
                 self.learn(region);
             }
         }
@@ -121,8 +153,9 @@ impl Cache {
     }
 
     pub fn may_reroute(&self, key: Key) -> bool {
-        self.routed.has_room()
-            && !self.rerouted.contains_key(&key)
+        self.calls() == Calls::Flat
+            && self.routed.has_room()
+            && !self.rerouted.contains(&key)
             && self.links.body(key).is_some()
             && self.regions.at(key.pc).is_some_and(regions::is_settled)
     }
@@ -159,7 +192,9 @@ impl Cache {
         if !code.has_room() || !self.links.cold.has_room() {
             return Err(Missing::CacheFull);
         }
-        let ending = self.plan.make(target, &self.regions, key, route);
+        let ending = self
+            .plan
+            .make(target, &self.regions, &self.links, key, route);
         let ending = ending.ok_or(Missing::Untranslatable)?;
         let emitter = Emitter {
             mode: self.mode,
@@ -167,16 +202,10 @@ impl Cache {
             code,
             links: &mut self.links,
             paths,
-            binder: &mut self.binder,
-            successors: &mut self.successors,
-            guesses: Vec::new(),
+            workspace: &mut self.workspace,
             marked_exits: Vec::new(),
         };
-        let Emitted {
-            doors,
-            ids,
-            guesses,
-        } = emitter.emit(key, ending);
+        let doors = emitter.emit(key, ending);
         // Its stub exists from now on, so that discarding it never needs room.
         if doors.check.is_none() {
             self.links.stub(key);
@@ -184,21 +213,13 @@ impl Cache {
         self.links.publish(Some(code));
         self.links.connect(key, doors);
         if !route.is_empty() {
-            self.rerouted.insert(key, guesses);
+            self.rerouted.insert(key);
         }
-
-        let index = self.fragments.len() as u32;
-        for page in self.plan.pages.iter().copied() {
-            self.by_page.entry(page).or_default().push(index);
-        }
-        self.fragments.push(Fragment {
-            key,
-            body: doors.body,
-            paths: ids,
-        });
+        let (body, parts) = (doors.body, &self.workspace.parts);
+        (self.fragments).add(Fragment { key, body, parts }, &self.plan.pages);
 
         // What follows the latest miss is the most urgent.
-        let successors = self.successors.drain(..);
+        let successors = self.workspace.successors.iter().copied();
         for key in successors.filter(|&key| self.links.body(key).is_none()) {
             self.likely.push_front(key);
         }
@@ -230,40 +251,34 @@ impl Cache {
 
     /// Discards the fragments that hold a copy of any code in `range`.
     pub fn invalidate(&mut self, paths: &Paths, range: &Range<u64>) {
-        let copies = |fragment: &Fragment| fragment.code(paths).any(|run| overlap(&run, range));
-        self.discard(range.clone(), copies);
+        let copies = |fragment: Fragment| fragment.code(paths).any(|run| overlap(&run, range));
+        self.discard(paths, range.clone(), copies);
         self.plan.source.forget(range);
     }
 
-    fn discard(&mut self, near: Range<u64>, is_stale: impl Fn(&Fragment) -> bool) {
-        if near.is_empty() {
-            return;
-        }
-        for dependents in self.by_page.range_mut(pages_of(&near)).map(|entry| entry.1) {
-            dependents.retain(|&index| {
-                let fragment = &self.fragments[index as usize];
-                if self.links.body(fragment.key) != Some(fragment.body) {
-                    return false;
-                }
-                let stale = is_stale(fragment);
-                if stale {
-                    self.links.disconnect(fragment.key);
-                    // A thread that is held up inside must not go on into another module's copy.
-                    for guess in self.rerouted.remove(&fragment.key).unwrap_or_default() {
-                        self.links.revoke_guess(guess);
+    fn discard(&mut self, paths: &Paths, near: Range<u64>, is_stale: impl Fn(Fragment) -> bool) {
+        self.fragments.retain(&near, |fragment| {
+            if self.links.body(fragment.key) != Some(fragment.body) {
+                return false;
+            }
+            if !is_stale(fragment) {
+                return true;
+            }
+            self.links.disconnect(fragment.key);
+            self.rerouted.remove(&fragment.key);
+            for &part in fragment.parts {
+                match part {
+                    Part::Path(_) => {}
+                    // No thread may go on from a callee or a caller into the rest of it.
+                    Part::Guess(guess) => self.links.revoke_guess(guess),
+                    Part::CallSite(id) => {
+                        if let Some(call) = paths.get(id).and_then(|it| it.branches.last()) {
+                            self.links.set_call_site(call.at, None);
+                        }
                     }
                 }
-                !stale
-            });
-        }
-    }
-}
-
-impl Fragment {
-    /// The code that it depends on. That includes its first byte, even if it only leads there.
-    fn code(&self, paths: &Paths) -> impl Iterator<Item = Range<u64>> {
-        let own = self.paths.iter().filter_map(|&id| paths.get(id));
-        let first_byte = self.key.pc..self.key.pc + 1;
-        own.flat_map(|path| path.runs()).chain([first_byte])
+            }
+            false
+        });
     }
 }

@@ -3,31 +3,38 @@
 //! There are about nine marks to a fragment, and touching fresh memory costs more than translating,
 //! so each is packed into eight bytes.
 
+use std::ops::Range;
+
 use super::{
-    recipe::{Content, Displaced, Mark, Pc, Recipe},
+    recipe::{Content, Displaced, Mark, Pc, Recipe, Stack},
     runtime::Slot,
 };
-use crate::trace::flow::Passed;
+use crate::trace::flow::{Passed, Pool};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Packed {
     address: u32,
-    /// From the base that applies.
-    pc_offset: i16,
-    /// From the top: 6 bits of `passed`, 3 of the kind of pc, 3 of `displaced`, r10 and r11.
-    rest: u16,
+    /// From the top: 14 bits of the pc's offset from the base that applies, 2 of `stack`, 6 of
+    /// `passed`, 3 of the kind of pc, 3 of `displaced`, r10 and r11.
+    recipe: u32,
 }
 
-/// `None`, `Passed::ALL` and `Passed::BY_TARGET` take the top three of 64 values.
-const NOT_PASSED: u8 = 61;
+const OFFSET_SHIFT: u32 = 18;
+const OFFSETS: Range<i64> = -(1 << 13)..1 << 13;
+/// `None` and the three values of `Passed` that are no count take the top four of 64.
+const NOT_PASSED: u8 = 60;
 /// In one path.
 pub const MOST_BRANCHES: usize = NOT_PASSED as usize - 1;
 
 #[derive(Default)]
 pub struct Marks {
-    packed: Vec<Packed>,
+    earlier: Pool<Packed>,
+    /// Another at its address would replace it.
+    latest: Option<Packed>,
     /// A pc that the offsets count from, and the first address for which they do.
-    bases: Vec<(u32, u64)>,
+    bases: Pool<(u32, u64)>,
+    /// The last of those.
+    base: (u32, u64),
 }
 
 impl Marks {
@@ -44,55 +51,54 @@ impl Marks {
             Pc::Peeking(pc) => (5, self.offset_of(address, pc)),
         };
         let passed = recipe.passed.map_or(NOT_PASSED, |passed| passed.0 & 63);
-        let rest = u16::from(passed) << 10
+        let packed = (pc_offset as u32) << OFFSET_SHIFT
+            | (recipe.stack as u32) << 16
+            | u32::from(passed) << 10
             | kind << 7
-            | (recipe.displaced as u16) << 4
-            | (recipe.r10 as u16) << 2
-            | recipe.r11 as u16;
-        self.push(address, pc_offset, rest);
-    }
-
-    fn push(&mut self, address: u32, pc_offset: i16, rest: u16) {
-        self.packed.pop_if(|last| last.address == address);
-        let has_new_base = self.bases.last().is_some_and(|base| base.0 == address);
-        let repeats = |last: &Packed| (last.pc_offset, last.rest) == (pc_offset, rest);
-        if has_new_base || !self.packed.last().is_some_and(repeats) {
-            self.packed.push(Packed {
-                address,
-                pc_offset,
-                rest,
-            });
-        }
+            | (recipe.displaced as u32) << 4
+            | (recipe.r10 as u32) << 2
+            | recipe.r11 as u32;
+        self.push(address, packed);
     }
 
     #[inline]
-    fn offset_of(&mut self, address: u32, pc: u64) -> i16 {
-        let base = self.bases.last();
-        let offset = base.and_then(|base| i16::try_from(pc.wrapping_sub(base.1) as i64).ok());
-        offset.unwrap_or_else(|| {
-            self.bases.push((address, pc));
-            0
-        })
+    fn push(&mut self, address: u32, recipe: u32) {
+        if let Some(latest) = self.latest.filter(|it| it.address != address) {
+            if latest.recipe == recipe && self.base.0 != address {
+                return;
+            }
+            self.earlier.push(latest);
+        }
+        self.latest = Some(Packed { address, recipe });
+    }
+
+    #[inline]
+    fn offset_of(&mut self, address: u32, pc: u64) -> i64 {
+        let offset = pc.wrapping_sub(self.base.1) as i64;
+        if OFFSETS.contains(&offset) {
+            return offset;
+        }
+        self.base = (address, pc);
+        self.bases.push(self.base);
+        0
     }
 
     pub fn has_one_at(&self, address: u32) -> bool {
-        self.packed
-            .last()
-            .is_some_and(|last| last.address == address)
+        self.latest.is_some_and(|it| it.address == address)
     }
 
     /// The latest at or before `address`.
     pub fn find(&self, address: u32) -> Option<Mark> {
-        let after = self.packed.partition_point(|mark| mark.address <= address);
-        let &Packed {
+        let is_early = |mark: &Packed| mark.address <= address;
+        let Packed {
             address,
-            pc_offset,
-            rest,
-        } = self.packed[..after].last()?;
-        let after = self.bases.partition_point(|base| base.0 <= address);
-        let base = self.bases[..after].last().map_or(0, |base| base.1);
+            recipe: rest,
+        } = (self.latest.filter(is_early)).or(self.earlier.last_of(is_early).copied())?;
+        let base = self.bases.last_of(|base| base.0 <= address);
+        let base = base.map_or(0, |base| base.1);
+        let pc_offset = rest as i32 >> OFFSET_SHIFT;
         let pc = base.wrapping_add_signed(pc_offset.into());
-        let field = |shift: u32, mask: u16| usize::from(rest >> shift & mask);
+        let field = |shift: u32, mask: u32| (rest >> shift & mask) as usize;
         let recipe = Recipe {
             pc: match field(7, 7) {
                 0 => Pc::Fixed(pc),
@@ -102,7 +108,7 @@ impl Marks {
                 4 => Pc::InSlot(Slot::Pc, pc_offset as i8),
                 _ => Pc::Peeking(pc),
             },
-            passed: match (rest >> 10) as u8 {
+            passed: match field(10, 63) as u8 {
                 NOT_PASSED => None,
                 count @ ..NOT_PASSED => Some(Passed(count)),
                 special => Some(Passed(special | !63)),
@@ -110,6 +116,7 @@ impl Marks {
             r10: Content::ALL[field(2, 3)],
             r11: Content::ALL[field(0, 3)],
             displaced: Displaced::ALL[field(4, 7)],
+            stack: Stack::ALL[field(16, 3)],
         };
         Some(Mark { address, recipe })
     }
@@ -133,7 +140,13 @@ mod tests {
                 Pc::InSlot(Slot::FramePc, 0)
             ]),
         ];
-        let passed = select(vec![Passed(0), Passed(48), Passed::ALL, Passed::BY_TARGET]);
+        let passed = select(vec![
+            Passed(0),
+            Passed(MOST_BRANCHES as u8),
+            Passed::ALL_BUT_LAST,
+            Passed::ALL,
+            Passed::BY_TARGET,
+        ]);
         let content = || select(&Content::ALL);
         (
             pc,
@@ -141,13 +154,15 @@ mod tests {
             content(),
             content(),
             select(&Displaced::ALL),
+            select(&Stack::ALL),
         )
-            .prop_map(|(pc, passed, r10, r11, displaced)| Recipe {
+            .prop_map(|(pc, passed, r10, r11, displaced, stack)| Recipe {
                 pc,
                 passed,
                 r10,
                 r11,
                 displaced,
+                stack,
             })
     }
 

@@ -8,8 +8,11 @@
 mod arena;
 mod assembler;
 mod cache;
+mod chains;
+mod destinations;
 mod doorbell;
 mod emit;
+mod fragments;
 mod heap;
 mod kinds;
 mod links;
@@ -20,7 +23,9 @@ mod plan;
 mod recipe;
 mod regions;
 mod routes;
+mod routines;
 mod runtime;
+mod skim;
 mod syscalls;
 mod translator;
 mod undo;
@@ -28,7 +33,7 @@ mod undo;
 pub use obstacles::obstacle;
 pub use translator::Translator;
 
-use super::flow::Passed;
+use super::{flow::Passed, settings::Calls};
 
 /// With the trap flag or the alignment check on, the instructions that we insert would trap too.
 const UNTRANSLATABLE_FLAGS: u64 = 1 << 8 | 1 << 18;
@@ -59,15 +64,21 @@ enum Entry {
     Crossing,
     /// `Syscall`, for a `Crossing` of that instruction.
     CrossingSyscall,
+    /// By a paired call, which leaves the callee to put the return address right.
+    Called,
+    /// Not a fragment, but the paired call at this pc. Every copy of that call goes through it.
+    CallSite,
 }
 
 impl Entry {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 7] = [
         Self::Direct,
         Self::Indirect,
         Self::Syscall,
         Self::Crossing,
         Self::CrossingSyscall,
+        Self::Called,
+        Self::CallSite,
     ];
 
     fn is_syscall(self) -> bool {
@@ -87,7 +98,8 @@ impl Entry {
     fn arrival(self) -> Passed {
         match self {
             Self::Direct | Self::Crossing => Passed::BY_TARGET,
-            Self::Indirect | Self::Syscall | Self::CrossingSyscall => Passed::ALL,
+            Self::CallSite => Passed::ALL_BUT_LAST,
+            Self::Indirect | Self::Syscall | Self::CrossingSyscall | Self::Called => Passed::ALL,
         }
     }
 }

@@ -88,15 +88,17 @@ fn home(content: Content) -> (Slot, Register) {
     }
 }
 
-impl Binder {
-    pub fn new() -> Self {
+impl Default for Binder {
+    fn default() -> Self {
         Self {
             info: InstructionInfoFactory::new(),
             encoder: Encoder::new(64),
             address_in_r10: None,
         }
     }
+}
 
+impl Binder {
     /// Frees `register` for another value.
     pub fn vacate(&mut self, code: &mut Assembler, state: &mut Recipe, register: Gpr) {
         if register == R10 {

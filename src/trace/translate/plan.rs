@@ -5,10 +5,12 @@ use std::ops::{Range, RangeInclusive};
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction};
 
 use super::{
-    Entry, Key,
+    Calls, Entry, Key,
     kinds::{is_translatable, may_change_code},
+    links::Links,
     operands::Needs,
     regions::{self, Regions},
+    skim,
 };
 use crate::{
     process::{PAGE_SIZE, Target},
@@ -17,6 +19,9 @@ use crate::{
 
 const MOST_INSTRUCTIONS: usize = 48;
 const MOST_ON_A_ROUTE: usize = 200;
+/// In bytes of the program's code. Up to here, the count of instructions restarts at a paired call.
+/// That keeps any fragment well within the assembler's reserve.
+const LONG_FRAGMENT: usize = 128;
 const READ_SIZE: usize = 256;
 
 /// The branch at `at` usually leads to `to`.
@@ -41,13 +46,26 @@ pub struct Step {
     pub displacement_offset: usize,
     pub needs: Needs,
     pub branch: Option<Branch>,
+    pub pairing: Pairing,
+}
+
+/// How an instruction takes part in paired calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pairing {
+    None,
+    /// The first copy of a call. The fragment goes on where that returns.
+    First,
+    /// A later copy, which goes through the first one, at this address.
+    Shared(u32),
+    /// A return, or a call in guarded code, where nothing may run unchecked after it.
+    Alone,
 }
 
 /// What comes after a fragment's last instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// That instruction is an indirect branch.
-    Indirect,
+    /// That instruction is an indirect branch or a paired call, and leads on by itself.
+    Branch,
     Goto(u64),
     /// A `syscall` instruction here, whose number decides how it is run.
     BeforeSyscall(Key),
@@ -55,6 +73,7 @@ pub enum Ending {
 
 #[derive(Default)]
 pub struct Plan {
+    pub calls: Calls,
     pub steps: Vec<Step>,
     pub code: Vec<u8>,
     /// The numbers of the pages that the code is from.
@@ -77,10 +96,12 @@ impl Plan {
         &mut self,
         target: &Target,
         regions: &Regions,
+        links: &Links,
         key: Key,
         route: &[Turn],
     ) -> Option<Ending> {
         let region = regions.at(key.pc)?;
+        links.expect(key);
         self.steps.clear();
         self.code.clear();
         self.pages.clear();
@@ -98,14 +119,14 @@ impl Plan {
         }
         let (mut pc, mut within) = (key.pc, &region.range);
         let ending = loop {
-            pc = match self.add_run(target, within, key, pc) {
+            pc = match self.add_run(target, links, within, key, pc) {
                 Ok(next) => next,
-                Err(Ending::Indirect) => match self.expect_target(regions, key) {
+                Err(Ending::Branch) => match self.expect_target(regions, key) {
                     Some((next, range)) => {
                         within = range;
                         next
                     }
-                    None => break Ending::Indirect,
+                    None => break Ending::Branch,
                 },
                 Err(ending) => break ending,
             };
@@ -118,6 +139,7 @@ impl Plan {
     fn add_run(
         &mut self,
         target: &Target,
+        links: &Links,
         within: &Range<u64>,
         key: Key,
         start: u64,
@@ -137,10 +159,18 @@ impl Plan {
         let mut decoder = Decoder::with_ip(64, &buffer[..length], start, DecoderOptions::NONE);
         let (mut instruction, mut taken) = (Instruction::new(), 0);
         let outcome = loop {
-            let pc = decoder.ip();
-            if self.instructions_left == 0 {
+            while self.instructions_left > 0
+                && !self.guarded
+                && let Some(plain) = skim::plain_length(&buffer[taken..length])
+            {
+                taken += plain;
+                self.instructions_left -= 1;
+            }
+            let pc = start + taken as u64;
+            if self.instructions_left == 0 || decoder.set_position(taken).is_err() {
                 break Err(Ending::Goto(pc));
             }
+            decoder.set_ip(pc);
             decoder.decode_out(&mut instruction);
             if instruction.is_invalid() && taken > 0 {
                 // It may only have been cut off by the buffer.
@@ -167,7 +197,18 @@ impl Plan {
             self.instructions_left -= 1;
 
             let mut branch = Branch::of(&instruction);
+            if let Some(branch) = branch {
+                links.expect(Key::new(branch.target, Entry::Direct));
+            }
+            let pairing = branch.map_or(Pairing::None, |it| self.pairing(links, &it));
             let outcome = match &mut branch {
+                Some(_) if pairing == Pairing::First => {
+                    if self.code.len() + taken < LONG_FRAGMENT {
+                        self.instructions_left = MOST_INSTRUCTIONS;
+                    }
+                    None
+                }
+                Some(_) if pairing != Pairing::None => Some(Err(Ending::Branch)),
                 Some(branch) => self.steer(target, within, &instruction, branch),
                 None if self.guarded && may_change_code(&instruction) => {
                     Some(Err(Ending::Goto(instruction.next_ip())))
@@ -183,6 +224,7 @@ impl Plan {
                     displacement_offset: offsets.map_or(0, |it| it.displacement_offset()),
                     needs,
                     branch,
+                    pairing,
                 });
             }
             if let Some(outcome) = outcome {
@@ -197,6 +239,21 @@ impl Plan {
             }
         }
         outcome
+    }
+
+    fn pairing(&self, links: &Links, branch: &Branch) -> Pairing {
+        match branch.kind {
+            _ if self.calls == Calls::Flat => Pairing::None,
+            BranchKind::Return if branch.stack_change == 8 => Pairing::Alone,
+            // That only fetches the pc, and the CPU expects no return from it either.
+            BranchKind::Call if branch.target == branch.next() => Pairing::None,
+            BranchKind::Call | BranchKind::IndirectCall if self.guarded => Pairing::Alone,
+            BranchKind::Call | BranchKind::IndirectCall => {
+                let call_site = links.body(Key::new(branch.at, Entry::CallSite));
+                call_site.map_or(Pairing::First, Pairing::Shared)
+            }
+            _ => Pairing::None,
+        }
     }
 
     /// Decides how the run ends at `branch`, if it does.
@@ -227,7 +284,7 @@ impl Plan {
             }
             // A thread may sleep in there for long, so it must not return into stale code.
             BranchKind::Far => stop,
-            _ => Err(Ending::Indirect),
+            _ => Err(Ending::Branch),
         })
     }
 

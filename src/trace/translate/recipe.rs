@@ -61,6 +61,26 @@ impl Displaced {
     ];
 }
 
+/// Where a paired call or return has left an address of the cache on the stack, and where the
+/// program's return address is meanwhile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stack {
+    Intact,
+    TopInR10,
+    TopInRcx,
+    /// The word that has just been popped.
+    PoppedInR10,
+}
+
+impl Stack {
+    pub const ALL: [Self; 4] = [
+        Self::Intact,
+        Self::TopInR10,
+        Self::TopInRcx,
+        Self::PoppedInR10,
+    ];
+}
+
 /// What is in neither r10 nor r11 is in its slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Recipe {
@@ -70,6 +90,7 @@ pub struct Recipe {
     pub r10: Content,
     pub r11: Content,
     pub displaced: Displaced,
+    pub stack: Stack,
 }
 
 /// A recipe that holds from a cache address up to the next mark.
@@ -88,6 +109,16 @@ impl Recipe {
             r10: Content::Scratch,
             r11: Content::Cursor,
             displaced: Displaced::Nothing,
+            stack: Stack::Intact,
+        }
+    }
+
+    /// The state in which an indirect branch looks for its target.
+    pub fn seeking(stack: Stack) -> Self {
+        Self {
+            displaced: Displaced::RcxInSlot,
+            stack,
+            ..Self::between_fragments(Pc::InR10, Passed::ALL)
         }
     }
 }
@@ -103,6 +134,8 @@ pub struct Recovered {
     pub registers: Registers,
     pub passed: Passed,
     pub cursor: u64,
+    /// An address on the stack, and the word that belongs there.
+    pub stack_word: Option<(u64, u64)>,
 }
 
 impl Mark {
@@ -143,6 +176,12 @@ impl Mark {
             registers: r,
             passed: recipe.passed.unwrap_or_else(asked),
             cursor: find(Content::Cursor, Slot::Cursor),
+            stack_word: match recipe.stack {
+                Stack::Intact => None,
+                Stack::TopInR10 => Some((actual.rsp, actual.r10)),
+                Stack::TopInRcx => Some((actual.rsp, actual.rcx)),
+                Stack::PoppedInR10 => Some((actual.rsp.wrapping_sub(8), actual.r10)),
+            },
         }
     }
 }

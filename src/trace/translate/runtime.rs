@@ -43,12 +43,17 @@ pub enum Slot {
     CursorShift = -144,
     Timed = -152,
     /// Where in the cache `rt_sigreturn` is made to return.
-    Landing = -160,
+    AfterSigreturn = -160,
     /// While a signal frame holds that address, the place of its pc; otherwise 0.
     EditedFrame = -168,
     /// The pc that belongs there.
     FramePc = -176,
 }
+
+/// Below the slots' page, a word for each value of sp's low 16 bits says where the latest paired call
+/// with that sp is to return.
+pub const LANDINGS: i32 = -(LANDINGS_SIZE as i32) - 4096;
+pub const LANDINGS_SIZE: usize = 4 << 16;
 
 pub const ONLY_STAMP: u32 = 0x80;
 /// The question is about a system call that may turn out harmless.
@@ -156,7 +161,7 @@ global_asm!(
     "mov rax, [rdi]",
     "mov gs:[{frame_pc}], rax",
     "mov gs:[{edited_frame}], rdi",
-    "mov rax, gs:[{landing}]",
+    "mov rax, gs:[{after_sigreturn}]",
     "mov [rdi], rax",
     "jmp 23f",
     "35:",
@@ -308,7 +313,7 @@ global_asm!(
     spins = const Slot::Spins as i32,
     shift = const Slot::CursorShift as i32,
     timed = const Slot::Timed as i32,
-    landing = const Slot::Landing as i32,
+    after_sigreturn = const Slot::AfterSigreturn as i32,
     edited_frame = const Slot::EditedFrame as i32,
     frame_pc = const Slot::FramePc as i32,
     frame_rip = const in_frame(libc::REG_RIP),

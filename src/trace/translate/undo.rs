@@ -1,28 +1,19 @@
 //! Repairs at a stop that go beyond a recipe's registers.
 
-use std::io::IoSlice;
-
-use nix::sys::uio::{RemoteIoVec, process_vm_writev};
-
 use super::{arena::Area, recipe::Recovered, runtime::Slot};
 use crate::{
-    process::{Pid, Tid},
+    process::{Result, Target},
     trace::flow::{History, Passed, Paths, Record},
 };
 
-/// Takes the cache's address out of a frame that the thread was returning through.
-pub fn restore_signal_frame(tid: Tid, area: &Area) {
-    let base = area.get(Slot::EditedFrame) as usize;
-    if base != 0 {
+/// Takes the cache's addresses off the stack, and out of a frame that the thread was returning through.
+pub fn restore_stack(target: &Target, state: &Recovered, area: &Area) -> Result<()> {
+    let frame = area.get(Slot::EditedFrame);
+    if frame != 0 {
         area.set(Slot::EditedFrame, 0);
-        let pc = area.get(Slot::FramePc).to_le_bytes();
-        let place = RemoteIoVec {
-            base,
-            len: pc.len(),
-        };
-        // A frame that cannot be written was not edited either.
-        let _ = process_vm_writev(Pid::from_raw(tid.0), &[IoSlice::new(&pc)], &[place]);
+        target.restore_word(frame, area.get(Slot::FramePc))?;
     }
+    (state.stack_word).map_or(Ok(()), |(address, word)| target.restore_word(address, word))
 }
 
 /// A branch to an address that is not canonical faults before it has any effect.

@@ -7,6 +7,7 @@ use super::{Client, Stop, hex_bytes, hex_number, thread_id};
 /// Numbered as in the target description.
 #[derive(Clone, Copy)]
 pub enum Register {
+    Rax = 0,
     Rdi = 4,
     Rsp = 7,
     Rip = 16,

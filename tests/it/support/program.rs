@@ -82,7 +82,13 @@ impl Invocation {
         let mut command = Command::new(&self.path);
         command.args(&self.args).env_clear();
         command.envs(env::vars().filter(|(name, _)| {
-            ["RUST_BACKTRACE", "RUST_LOG", "TRACESTUB_LOG"].contains(&name.as_str())
+            [
+                "RUST_BACKTRACE",
+                "RUST_LOG",
+                "TRACESTUB_LOG",
+                "TRACESTUB_CALL_STYLE",
+            ]
+            .contains(&name.as_str())
         }));
         command
     }

@@ -10,7 +10,7 @@ use proptest::{
     test_runner::{RngAlgorithm, TestRng},
 };
 
-use super::{LOG_ROUTES, run_until_routed};
+use super::{LOG_ROUTES, PAIRED, run_until_routed};
 use crate::support::{Build, Client, Engine, Program, Register, Server, assert_same_history};
 
 const MOMENTS: usize = 10_000;
@@ -39,9 +39,14 @@ fn state(client: &mut Client, tid: u64, top: u64) -> State {
 }
 
 /// Runs two laps, after which nothing on the stack is left from earlier.
-fn settled(program: &Program) -> (Server, Client, u64) {
+fn settled(program: &Program, code: Code) -> (Server, Client, u64) {
     let engine = Engine::Translate.name();
-    let server = Server::launch_with(&[LOG_ROUTES, "--trace-engine", engine, ":0", "--"], program);
+    let option = if code == Code::Paired {
+        PAIRED
+    } else {
+        LOG_ROUTES
+    };
+    let server = Server::launch_with(&[option, "--trace-engine", engine, ":0", "--"], program);
     let mut client = server.connect();
     let tid = client.pid();
     for _ in 0..3 {
@@ -53,7 +58,7 @@ fn settled(program: &Program) -> (Server, Client, u64) {
 
 /// Each state of one lap of the untraced twin with its place in the lap, and the lap's history.
 fn native_lap(program: &Program) -> (HashMap<State, usize>, Vec<u64>) {
-    let (_server, mut client, tid) = settled(program);
+    let (_server, mut client, tid) = settled(program, Code::Fresh);
     let top = client.register(tid, Register::Rsp) + 8;
     let (mut states, mut history) = (HashMap::new(), Vec::new());
     loop {
@@ -83,12 +88,13 @@ fn assert_laps(program: &Program, mut history: Vec<u64>, lap: &[u64], place: usi
 enum Code {
     Fresh,
     Routed,
+    Paired,
 }
 
 fn assert_in_lockstep(seed: u8, build: Build, code: Code, trace_options: &str) {
     let program = Program::build("lockstep.c", build).arg(seed);
     let (states, lap) = native_lap(&program);
-    let (server, mut client, tid) = settled(&program);
+    let (server, mut client, tid) = settled(&program, code);
     client.expect_ok(&format!(
         r#"jLLDBTraceStart:{{"type":"intel-pt",{trace_options}}}"#
     ));
@@ -101,7 +107,7 @@ fn assert_in_lockstep(seed: u8, build: Build, code: Code, trace_options: &str) {
     let (mut visited, mut previous, mut moments) = (HashSet::new(), 0, 0);
     while moments < MOMENTS / 2 {
         // Code that was written to is translated again, so that is interrupted too.
-        if code == Code::Fresh && random.random_ratio(1, 4) {
+        if code != Code::Routed && random.random_ratio(1, 4) {
             let address = lap[random.random_range(0..lap.len())];
             let same = client.read_memory(address, 1).unwrap();
             client.write_memory(address, &same);
@@ -155,4 +161,16 @@ fn position_independent_code_on_routes() {
 fn static_code_on_routes_with_timestamps() {
     let options = r#""iptTraceSize":16384,"enableTsc":true"#;
     assert_in_lockstep(4, Build::StaticO2, Code::Routed, options);
+}
+
+#[test]
+fn position_independent_code_with_paired_calls() {
+    let options = r#""iptTraceSize":131072"#;
+    assert_in_lockstep(5, Build::DynamicO2, Code::Paired, options);
+}
+
+#[test]
+fn static_code_with_paired_calls_and_timestamps() {
+    let options = r#""iptTraceSize":16384,"enableTsc":true"#;
+    assert_in_lockstep(6, Build::StaticO2, Code::Paired, options);
 }

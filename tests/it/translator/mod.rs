@@ -3,6 +3,7 @@
 mod changing_code;
 mod lifetime;
 mod lockstep;
+mod paired_calls;
 mod routes;
 mod runtimes;
 mod unusual_programs;
@@ -21,6 +22,7 @@ fn translated(options: &[&str], program: &Invocation) -> (Server, Client) {
     (server, client)
 }
 
+const PAIRED: &str = "--call-style=paired";
 const LOG_ROUTES: &str = "--log=tracestub::trace::translate::routes=debug";
 
 /// Waits for the log to tell of hot code that is translated again. Needs [`LOG_ROUTES`].

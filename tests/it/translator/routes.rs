@@ -1,6 +1,6 @@
 //! Hot code is translated again with its callees in line, and the debugger cannot tell.
 
-use super::{LOG_ROUTES, await_routes, run_until_routed, translated};
+use super::{LOG_ROUTES, PAIRED, await_routes, run_until_routed, translated};
 use crate::support::{
     Build, Client, Program, Register, Server, Stop, assert_same_history, region_of, step_region,
 };
@@ -99,4 +99,17 @@ fn a_watched_pointer_or_return_address_stops_after_the_branch() {
     run_until_routed(&server, &mut client);
     let routed = places.map(|place| watched_pcs(&mut client, place, callee));
     assert_eq!(routed, expected);
+
+    let (_server, mut client) = translated(&[PAIRED], &program);
+    let tid = client.run_to(callee);
+    let places = [places[0], client.register(tid, Register::Rsp)];
+    let paired = places.map(|place| watched_pcs(&mut client, place, callee));
+    assert_eq!(paired, expected);
+
+    // Only the call writes there.
+    client.expect_ok(&format!("Z2,{:x},8", places[1]));
+    for _ in 0..3 {
+        client.resume().expect_trap("watchpoint");
+        assert_eq!(client.pc(tid), callee);
+    }
 }

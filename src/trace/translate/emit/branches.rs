@@ -8,9 +8,10 @@ use crate::trace::{
     translate::{
         Entry, Key,
         assembler::{Gpr, R10, R11, RCX, RSP},
-        links::Links,
-        plan::Step,
+        fragments::Part,
+        plan::{Pairing, Step},
         recipe::{Content, Displaced, Pc, Recipe},
+        routines::Routines,
     },
 };
 
@@ -18,12 +19,14 @@ impl<'a> Emitter<'a> {
     /// Writes a branch, and returns the pc at which the path goes on or ends.
     pub(super) fn branch(&mut self, path: &mut Open, step: &'a Step, branch: Branch) -> u64 {
         match branch.kind {
+            BranchKind::Return if step.pairing != Pairing::None => self.paired_return(path, branch),
+            _ if step.pairing != Pairing::None => return self.paired_call(path, step, branch),
             BranchKind::Conditional => self.conditional(path, step, branch),
             BranchKind::Jump | BranchKind::Call => {
                 if branch.kind == BranchKind::Call {
                     self.push_return_address(path, branch, R10);
                 }
-                path.pass(step, branch);
+                path.pass(branch, &self.plan.code);
                 self.code.mark(path.state);
             }
             BranchKind::Far => self.syscall(path, branch),
@@ -34,7 +37,9 @@ impl<'a> Emitter<'a> {
     }
 
     fn conditional(&mut self, path: &mut Open, step: &'a Step, branch: Branch) {
-        self.binder.restore_cursor(self.code, &mut path.state);
+        self.workspace
+            .binder
+            .restore_cursor(self.code, &mut path.state);
         self.code.mark(path.state);
         let exit = Key::new(branch.exit().unwrap_or_default(), Entry::Direct);
         let bytes = &self.plan.code[step.bytes.clone()];
@@ -52,11 +57,11 @@ impl<'a> Emitter<'a> {
                 exit,
                 Some(condition ^ u8::from(branch.followed)),
             );
-            path.pass(step, branch);
+            path.pass(branch, &self.plan.code);
         } else {
             // `loop` and `jrcxz` reach only 127 bytes.
             let to_exit = self.code.skip(&bytes[..bytes.len() - 1]);
-            path.pass(step, branch);
+            path.pass(branch, &self.plan.code);
             self.code.mark(path.state);
             let past_exit = self.code.skip_always();
             self.code.land(to_exit);
@@ -68,13 +73,16 @@ impl<'a> Emitter<'a> {
     }
 
     fn push_return_address(&mut self, path: &mut Open, call: Branch, scratch: Gpr) {
-        self.successors.push(Key::new(call.next(), Entry::Indirect));
+        self.workspace
+            .successors
+            .push(Key::new(call.next(), Entry::Indirect));
         if let Ok(address) = i32::try_from(call.next()) {
             self.code.mark(path.state);
             return self.code.push_constant(address);
         }
         if scratch == R10 {
-            self.binder
+            self.workspace
+                .binder
                 .load_address(self.code, &mut path.state, R10, call.next());
         } else {
             self.code.constant(scratch, call.next());
@@ -102,7 +110,7 @@ impl<'a> Emitter<'a> {
         }
         self.code.compare_rcx(branch.target);
         let matches = self.code.skip_if_rcx_is_zero();
-        self.guesses.push(self.code.here() - 1);
+        self.workspace.parts.push(Part::Guess(self.code.here() - 1));
         self.code.copy(RCX, R10);
         self.code.mark(before);
         self.side_exit(path, step, Key::new(branch.at, Entry::Direct), None);
@@ -115,16 +123,17 @@ impl<'a> Emitter<'a> {
             BranchKind::Return => self.code.add(RSP, RSP, branch.stack_change),
             _ => {}
         }
-        path.pass(step, branch);
+        path.pass(branch, &self.plan.code);
         self.code.mark(path.state);
     }
 
     /// Puts the cursor in place, and into r10 the target, unless that is on the stack.
-    fn load_target(&mut self, path: &mut Open, step: &Step, branch: Branch) {
+    pub(super) fn load_target(&mut self, path: &mut Open, step: &Step, branch: Branch) {
         if branch.kind != BranchKind::Return {
             let mut load = step.instruction;
             let needs = step.needs;
-            self.binder
+            self.workspace
+                .binder
                 .bind(self.code, &mut path.state, &mut load, needs);
             load.set_code(Code::Mov_r64_rm64);
             load.set_op1_kind(load.op0_kind());
@@ -133,12 +142,20 @@ impl<'a> Emitter<'a> {
             load.set_op0_register(Register::R10);
             // The `bnd` prefix.
             load.set_has_repne_prefix(false);
-            self.binder.vacate(self.code, &mut path.state, R10);
+            self.workspace
+                .binder
+                .vacate(self.code, &mut path.state, R10);
             self.encode(&load, branch.at);
             path.state.pc = Pc::Peeking(branch.at);
         }
-        self.binder.vacate(self.code, &mut path.state, R10);
-        self.binder.restore_cursor(self.code, &mut path.state);
+        self.release_registers(path);
+    }
+
+    /// Makes r10 scratch, and puts the cursor in place.
+    pub(super) fn release_registers(&mut self, path: &mut Open) {
+        let binder = &mut self.workspace.binder;
+        binder.vacate(self.code, &mut path.state, R10);
+        binder.restore_cursor(self.code, &mut path.state);
     }
 
     fn indirect(&mut self, path: &mut Open, step: &Step, branch: Branch) {
@@ -158,17 +175,18 @@ impl<'a> Emitter<'a> {
         path.branches.push(branch);
         (path.state.pc, path.state.passed) = (Pc::InR10, Some(Passed::ALL));
         self.code.mark(path.state);
-        self.code.low_word_to_rcx(R10);
         self.code.jump_through(self.links.jump_table());
     }
 
     fn syscall(&mut self, path: &mut Open, branch: Branch) {
-        (self.binder).fetch(self.code, &mut path.state, R10, Content::ProgramR10);
-        self.binder.vacate(self.code, &mut path.state, R11);
+        (self.workspace.binder).fetch(self.code, &mut path.state, R10, Content::ProgramR10);
+        self.workspace
+            .binder
+            .vacate(self.code, &mut path.state, R11);
         self.code.syscall();
         path.branches.push(branch);
         path.reach(branch.next());
-        Links::return_from_kernel(self.code, path.state);
+        Routines::return_from_kernel(self.code, path.state);
         self.code.constant(RCX, branch.next());
         (path.state.r10, path.state.r11) = (Content::Scratch, Content::Cursor);
         self.code.mark(path.state);

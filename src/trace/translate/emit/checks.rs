@@ -3,35 +3,36 @@
 use std::arch::x86_64::{_mm_crc32_u8, _mm_crc32_u64};
 
 use super::Emitter;
-use crate::trace::{
-    flow::Passed,
-    translate::{
-        Key,
-        assembler::{Gpr, R10, RCX},
-        recipe::{Displaced, Pc, Recipe},
-        runtime::Slot,
-    },
+use crate::trace::translate::{
+    Key,
+    assembler::{Gpr, R10, RCX, Skip},
+    chains::Check,
+    recipe::{Pc, Recipe, Stack},
+    runtime::Slot,
 };
 
 impl Emitter<'_> {
     /// An indirect branch arrives with its target in r10, and with rcx in its slot.
-    pub(super) fn check_target(&mut self, key: Key) -> (u32, u32) {
-        let check = self.code.here();
-        let mut state = Recipe::between_fragments(Pc::InR10, Passed::ALL);
-        state.displaced = Displaced::RcxInSlot;
-        self.code.mark(state);
-        match i32::try_from(key.pc) {
+    pub(super) fn check_target(&mut self, key: Key) -> Check {
+        let start = self.code.here();
+        self.code.mark(Recipe::seeking(Stack::Intact));
+        let matches = self.skip_if_r10_is(key.pc);
+        let onward = self.code.jump(self.links.routines.miss);
+        self.code.land(matches);
+        self.code.load(RCX, Slot::Rcx);
+        Check { start, onward }
+    }
+
+    /// Uses rcx.
+    pub(super) fn skip_if_r10_is(&mut self, pc: u64) -> Skip {
+        match i32::try_from(pc) {
             Ok(pc) => self.code.add(RCX, R10, -pc),
             Err(_) => {
-                self.code.constant(RCX, key.pc.wrapping_neg());
+                self.code.constant(RCX, pc.wrapping_neg());
                 self.code.add_r10_to_rcx();
             }
         }
-        let matches = self.code.skip_if_rcx_is_zero();
-        let onward = self.code.jump(self.links.miss);
-        self.code.land(matches);
-        self.code.load(RCX, Slot::Rcx);
-        (check, onward)
+        self.code.skip_if_rcx_is_zero()
     }
 
     /// Goes to the server unless the code, which is one run, still has its checksum.
@@ -68,13 +69,13 @@ impl Emitter<'_> {
     }
 
     pub(super) fn screen_syscall(&mut self, key: Key, state: &mut Recipe) {
-        self.binder.vacate(self.code, state, R10);
+        self.workspace.binder.vacate(self.code, state, R10);
         self.spill_rcx(state);
         self.code.low_word_to_rcx(Gpr(0));
         self.code.look_up_byte(self.links.syscall_table());
         let unwatched = self.code.skip_if_rcx_is_zero();
         self.code.load(RCX, Slot::Rcx);
-        self.links.screen(self.code, key);
+        self.links.routines.screen(self.code, key);
         self.code.land(unwatched);
         self.code.mark(*state);
         self.code.load(RCX, Slot::Rcx);

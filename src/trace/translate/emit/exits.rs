@@ -2,7 +2,7 @@
 
 use super::{Emitter, Open};
 use crate::trace::{
-    flow::{Passed, PathId},
+    flow::Passed,
     translate::{
         Entry, Key,
         plan::{Ending, Step},
@@ -20,17 +20,19 @@ pub struct MarkedExit<'a> {
 impl<'a> Emitter<'a> {
     pub(super) fn finish(&mut self, path: &mut Open, ending: Ending) {
         let key = match ending {
-            Ending::Indirect => return,
+            Ending::Branch => return,
             Ending::Goto(pc) => Key::new(pc, Entry::Direct),
             Ending::BeforeSyscall(key) => key,
         };
-        self.binder.restore_cursor(self.code, &mut path.state);
+        self.workspace
+            .binder
+            .restore_cursor(self.code, &mut path.state);
         if key.entry.is_syscall() {
             self.screen_syscall(key, &mut path.state);
         }
         self.code.mark(path.state);
         self.exit(key, None);
-        self.successors.push(key);
+        self.workspace.successors.push(key);
     }
 
     pub(super) fn exit(&mut self, key: Key, condition: Option<u8>) {
@@ -62,17 +64,15 @@ impl<'a> Emitter<'a> {
         self.marked_exits.push(MarkedExit { site, passed, step });
     }
 
-    pub(super) fn marked_exit(
-        &mut self,
-        MarkedExit { site, passed, step }: MarkedExit,
-    ) -> Option<PathId> {
-        let branch = step.branch?;
-        let exit = Key::new(branch.exit()?, Entry::Direct);
+    pub(super) fn marked_exit(&mut self, MarkedExit { site, passed, step }: MarkedExit) {
+        let Some((branch, exit)) = step.branch.and_then(|it| Some((it, it.exit()?))) else {
+            return;
+        };
         self.code.lead_here(site);
         let mut path = self.record(Key::new(branch.at, Entry::Direct), passed, step.bytes.start);
-        self.exit(exit, None);
+        self.exit(Key::new(exit, Entry::Direct), None);
         path.take_code(step.bytes.end);
-        path.pass(step, branch);
-        Some(self.close(path, branch.onward()))
+        path.pass(branch, &self.plan.code);
+        self.close(path, branch.onward());
     }
 }

@@ -8,36 +8,46 @@
 //! lea  r11, [r11 + 1 << SHIFT]  ; commits; the high half counts the laps
 //! ```
 //!
-//! Calls push the program's own return addresses, so stacks never show the cache.
+//! Calls leave the program's own return addresses, so stacks do not show the cache.
 
 mod branches;
 mod checks;
 mod exits;
+mod pairs;
 
 use std::ops::Range;
 
 use iced_x86::{Code, Instruction, Register};
-use smallvec::SmallVec;
 
 use self::exits::MarkedExit;
 use super::{
-    Entry, Key, Mode,
+    Calls, Entry, Key, Mode,
     assembler::{Assembler, R10, R11, RCX},
+    fragments::Part,
     links::{Doors, Links},
     marks::MOST_BRANCHES,
     operands::{Binder, Needs},
-    plan::{Ending, Plan, Step},
+    plan::{Ending, Pairing, Plan, Step},
     recipe::{Displaced, Pc, Recipe},
+    routines::Routines,
     runtime::Slot,
 };
-use crate::trace::flow::{Branch, Branches, Passed, Path, PathId, Paths, fingerprint};
+use crate::trace::flow::{Branch, Fingerprint, Passed, Path, PathId, Paths};
 
 /// A ring with more records than this would push the program's data out of the CPU's caches, so
 /// some of the records prefetch its lines as non-temporal.
 const CACHED_RING: usize = 1 << 16;
 const PREFETCH_DISTANCE: u32 = 1024;
 
-pub type PathIds = SmallVec<[PathId; 4]>;
+/// Lasts from one fragment to the next, which saves allocating, and tells of the latest.
+#[derive(Default)]
+pub struct Workspace {
+    binder: Binder,
+    branches: Vec<Branch>,
+    /// The places that the fragment leads to unless a conditional branch is taken.
+    pub successors: Vec<Key>,
+    pub parts: Vec<Part>,
+}
 
 pub struct Emitter<'a> {
     pub mode: Mode,
@@ -45,18 +55,8 @@ pub struct Emitter<'a> {
     pub code: &'a mut Assembler,
     pub links: &'a mut Links,
     pub paths: &'a mut Paths,
-    pub binder: &'a mut Binder,
-    /// Receives the places that the fragment leads to unless a conditional branch is taken.
-    pub successors: &'a mut Vec<Key>,
-    pub guesses: Vec<u32>,
+    pub workspace: &'a mut Workspace,
     pub marked_exits: Vec<MarkedExit<'a>>,
-}
-
-pub struct Emitted {
-    pub doors: Doors,
-    pub ids: PathIds,
-    /// For each guess at an indirect branch, a byte that makes it count as wrong if it is cleared.
-    pub guesses: Vec<u32>,
 }
 
 /// The path that is being written.
@@ -64,9 +64,11 @@ struct Open {
     id: PathId,
     key: Key,
     arrival: Passed,
-    branches: Branches,
-    /// Its runs in the plan's code; the last one is still growing.
-    runs: SmallVec<[Range<usize>; 4]>,
+    branches: Vec<Branch>,
+    /// Of the runs before `run`.
+    fingerprint: Fingerprint,
+    /// Its last run in the plan's code, which is still growing.
+    run: Range<usize>,
     /// Holds at the next instruction to be written.
     state: Recipe,
 }
@@ -78,15 +80,15 @@ impl Open {
 
     /// Extends the last run to `end`, and returns what that adds.
     fn take_code(&mut self, end: usize) -> Range<usize> {
-        let run = self.runs.last_mut();
-        run.map_or(end, |run| std::mem::replace(&mut run.end, end))..end
+        std::mem::replace(&mut self.run.end, end)..end
     }
 
-    /// The path goes on after `branch`, which `step` holds.
-    fn pass(&mut self, step: &Step, branch: Branch) {
+    /// The path goes on after `branch`, which ends what it has taken of `code`.
+    fn pass(&mut self, branch: Branch, code: &[u8]) {
         self.branches.push(branch);
         if branch.followed {
-            self.runs.push(step.bytes.end..step.bytes.end);
+            self.fingerprint.add(&code[self.run.clone()]);
+            self.run.start = self.run.end;
         }
         self.reach(branch.onward());
     }
@@ -99,14 +101,20 @@ impl Open {
 }
 
 impl Emitter<'_> {
-    pub fn emit(mut self, key: Key, ending: Ending) -> Emitted {
-        self.code.align(if self.plan.is_routed { 32 } else { 16 });
+    pub fn emit(mut self, key: Key, ending: Ending) -> Doors {
+        self.workspace.successors.clear();
+        self.workspace.parts.clear();
+        self.code.align(match self.plan.calls {
+            Calls::Flat if self.plan.is_routed => 32,
+            Calls::Flat => 16,
+            Calls::Paired => 1,
+        });
         let check = (key.entry == Entry::Indirect).then(|| self.check_target(key));
+        Routines::porch(self.code, key);
         let body = self.code.here();
         if self.plan.guarded && !self.plan.code.is_empty() {
             self.guard(key);
         }
-        let mut ids = PathIds::new();
         let mut path = self.open(key, 0, key.entry.is_syscall());
         let mut end = key.pc;
         for step in &self.plan.steps {
@@ -115,36 +123,37 @@ impl Emitter<'_> {
             if exit.is_some_and(|exit| path.leads_to(exit) && !self.can_mark_exit(step))
                 || path.branches.len() == MOST_BRANCHES
             {
-                path = self.split(path, end, &mut ids);
+                path = self.split(path, end);
             }
             path.take_code(step.bytes.end);
             end = match step.branch {
                 Some(branch) => self.branch(&mut path, step, branch),
                 None => self.adapt(&mut path, step),
             };
+            if step.pairing == Pairing::First {
+                self.close(path, end);
+                end = step.instruction.next_ip();
+                path = self.open(Key::new(end, Entry::Indirect), step.bytes.end, false);
+            }
         }
         end = self.copy_up_to(&mut path, end, self.plan.code.len());
         if let Ending::Goto(pc) = ending
             && (path.leads_to(pc) || self.mode.timed && key.entry.is_syscall())
         {
-            path = self.split(path, pc, &mut ids);
+            path = self.split(path, pc);
         }
         self.finish(&mut path, ending);
-        ids.push(self.close(path, end));
+        self.close(path, end);
         for exit in std::mem::take(&mut self.marked_exits) {
-            ids.extend(self.marked_exit(exit));
+            self.marked_exit(exit);
         }
-        Emitted {
-            doors: Doors { body, check },
-            ids,
-            guesses: self.guesses,
-        }
+        Doors { body, check }
     }
 
     /// Starts a path at `offset` in the plan's code.
     fn open(&mut self, key: Key, offset: usize, at_syscall: bool) -> Open {
         match self.mode.timed {
-            true if at_syscall => self.links.stamp(self.code, key),
+            true if at_syscall => self.links.routines.stamp(self.code, key),
             true => self.stamp_now_and_then(key),
             false => {}
         }
@@ -154,12 +163,15 @@ impl Emitter<'_> {
     fn record(&mut self, key: Key, arrival: Passed, offset: usize) -> Open {
         let (id, shift) = (self.paths.reserve(), self.mode.cursor_shift());
         let mut state = Recipe::between_fragments(Pc::Fixed(key.pc), arrival);
-        self.binder.vacate(self.code, &mut state, R10);
+        self.workspace.binder.vacate(self.code, &mut state, R10);
         self.code.rotate_cursor(R10, shift - 2);
         self.code.store_in_ring(id.0);
-        if self.mode.ring_capacity > CACHED_RING
-            && (self.plan.is_routed || key.entry == Entry::Indirect || id.0.is_multiple_of(4))
-        {
+        let prefetches = match self.plan.calls {
+            Calls::Flat if self.plan.is_routed || key.entry == Entry::Indirect => true,
+            Calls::Flat => id.0.is_multiple_of(4),
+            Calls::Paired => id.0.is_multiple_of(2),
+        };
+        if prefetches && self.mode.ring_capacity > CACHED_RING {
             self.code.prefetch_ring(PREFETCH_DISTANCE);
         }
         self.code.add(R11, R11, 1 << shift);
@@ -169,31 +181,36 @@ impl Emitter<'_> {
             id,
             key,
             arrival,
-            branches: Branches::new(),
-            runs: std::iter::once(offset..offset).collect(),
+            branches: std::mem::take(&mut self.workspace.branches),
+            fingerprint: Fingerprint::default(),
+            run: offset..offset,
             state,
         }
     }
 
-    fn close(&mut self, path: Open, end: u64) -> PathId {
-        let runs = path.runs.into_iter().map(|run| &self.plan.code[run]);
+    fn close(&mut self, mut path: Open, end: u64) {
+        path.fingerprint.add(&self.plan.code[path.run]);
         let closed = Path {
             start: path.key.pc,
             end,
-            branches: path.branches,
+            branches: &path.branches,
             arrival: path.arrival,
-            fingerprint: fingerprint(runs),
+            fingerprint: path.fingerprint.finish(),
         };
         self.paths.define(path.id, closed);
-        path.id
+        self.workspace.parts.push(Part::Path(path.id));
+        path.branches.clear();
+        self.workspace.branches = path.branches;
     }
 
     /// Goes on with a new path, since the next record could not tell two exits apart.
-    fn split(&mut self, mut path: Open, pc: u64, ids: &mut PathIds) -> Open {
-        self.binder.restore_cursor(self.code, &mut path.state);
-        let offset = path.runs.last().map_or(0, |run| run.end);
+    fn split(&mut self, mut path: Open, pc: u64) -> Open {
+        self.workspace
+            .binder
+            .restore_cursor(self.code, &mut path.state);
+        let offset = path.run.end;
         let at_syscall = path.key.entry.is_syscall();
-        ids.push(self.close(path, pc));
+        self.close(path, pc);
         self.open(Key::new(pc, Entry::Indirect), offset, at_syscall)
     }
 
@@ -213,7 +230,7 @@ impl Emitter<'_> {
         let not_due = self.code.skip_always();
         self.code.land(due);
         self.code.copy(RCX, R10);
-        self.links.stamp(self.code, key);
+        self.links.routines.stamp(self.code, key);
         self.code.land(not_due);
     }
 
@@ -252,18 +269,26 @@ impl Emitter<'_> {
             Some(constant) => (constant, Needs::of(&constant)),
             None => (*instruction, step.needs),
         };
-        let bindings = self
-            .binder
-            .bind(self.code, &mut path.state, &mut instruction, needs);
+        let bindings =
+            self.workspace
+                .binder
+                .bind(self.code, &mut path.state, &mut instruction, needs);
         self.code.mark(path.state);
         self.encode(&instruction, pc);
         path.reach(next);
-        self.binder.write_back(self.code, &mut path.state, bindings);
+        self.workspace
+            .binder
+            .write_back(self.code, &mut path.state, bindings);
         next
     }
 
     fn encode(&mut self, instruction: &Instruction, pc: u64) {
-        if self.binder.encode(self.code, instruction).is_none() {
+        if self
+            .workspace
+            .binder
+            .encode(self.code, instruction)
+            .is_none()
+        {
             tracing::error!("cannot translate the instruction at {pc:#x}");
             self.code.raw(&[0x0f, 0x0b]);
         }

@@ -29,6 +29,10 @@ impl Alarm {
         }
     }
 
+    pub fn period(&self) -> Duration {
+        self.period
+    }
+
     pub fn is_due(&self) -> bool {
         self.due.is_some_and(|due| Instant::now() >= due)
     }

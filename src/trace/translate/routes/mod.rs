@@ -5,19 +5,22 @@
 mod alarm;
 mod probes;
 mod scout;
+mod sprawl;
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
+use nix::time::ClockId;
 use rustc_hash::FxHashMap;
 
 use self::{
     alarm::{Alarm, Finding},
     probes::Probes,
     scout::Scout,
+    sprawl::Sprawl,
 };
-use super::{Key, cache::Cache, doorbell::Doorbell, plan::Route};
+use super::{Calls, cache::Cache, doorbell::Doorbell, plan::Route};
 use crate::{
-    process::Tid,
+    process::{Pid, Tid},
     trace::flow::{PathId, Paths, Ring},
 };
 
@@ -31,6 +34,8 @@ pub struct Lookout {
     alarm: Alarm,
     probes: FxHashMap<Tid, Probes>,
     scout: Scout,
+    sprawl: Sprawl,
+    cpu_time: Duration,
     found: VecDeque<Route>,
 }
 
@@ -40,6 +45,8 @@ impl Lookout {
             alarm: Alarm::new(doorbell),
             probes: FxHashMap::default(),
             scout: Scout::default(),
+            sprawl: Sprawl::default(),
+            cpu_time: Duration::ZERO,
             found: VecDeque::new(),
         }
     }
@@ -64,10 +71,10 @@ impl Lookout {
         self.found.clear();
     }
 
-    /// Takes a sample, if it is time, and looks for routes. Returns keys that it shows to be in use.
-    pub fn look(&mut self, paths: &Paths, cache: &Cache) -> Vec<Key> {
+    /// Takes a sample, if it is time, adapts the cache to it, and looks for routes.
+    pub fn look(&mut self, pid: Pid, paths: &Paths, cache: &mut Cache) {
         if !self.found.is_empty() || !self.alarm.is_due() {
-            return Vec::new();
+            return;
         }
         let mut fresh = Vec::new();
         for (&tid, probes) in &mut self.probes {
@@ -79,17 +86,35 @@ impl Lookout {
         for (tid, probe) in fresh.iter().step_by(stride) {
             sample.extend(self.probes[tid].stretch(*probe, paths).chain([BREAK]));
         }
-        let report = self.scout.find(&sample, paths, cache);
-        self.found = report.routes.into();
+        // A loop that writes the same records on each lap of the ring changes no probe.
+        let loops = cache.calls() == Calls::Paired && self.has_been_busy(pid) && fresh.is_empty();
+        if let Some(suited) = sprawl::suited_to(&sample).or(loops.then_some(Calls::Flat))
+            && self.sprawl.weigh(suited, self.alarm.period(), cache)
+        {
+            cache.prefer(paths, suited);
+        }
+        if cache.calls() == Calls::Flat {
+            let report = self.scout.find(&sample, paths, cache);
+            self.found = report.routes.into();
+            for key in report.in_use {
+                cache.links.promote(key);
+            }
+        }
         self.alarm.looked(match self.found.len() {
-            0 if fresh.is_empty() => Finding::Idle,
+            0 if fresh.is_empty() && !loops => Finding::Idle,
             0 => Finding::NothingNew,
             count => {
                 tracing::debug!("found {count} routes through hot code");
                 Finding::Routes
             }
         });
-        report.in_use
+    }
+
+    /// Whether the process has used a CPU for half a period since we last asked.
+    fn has_been_busy(&mut self, pid: Pid) -> bool {
+        let now = ClockId::pid_cpu_clock_id(pid).and_then(ClockId::now);
+        let now = now.map_or(self.cpu_time, Duration::from);
+        now >= std::mem::replace(&mut self.cpu_time, now) + self.alarm.period() / 2
     }
 
     pub fn next_route(&mut self) -> Option<Route> {

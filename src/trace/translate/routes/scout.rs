@@ -120,7 +120,7 @@ impl Seen {
 }
 
 /// `None` for a path that only tells of an exit.
-fn key_of(path: &Path) -> Option<Key> {
+fn key_of(path: Path) -> Option<Key> {
     let mut entries = [Entry::Direct, Entry::Indirect].into_iter();
     let entry = entries.find(|entry| entry.arrival() == path.arrival)?;
     Some(Key::new(path.start, entry))

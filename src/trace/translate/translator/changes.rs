@@ -39,7 +39,7 @@ impl Translator {
             return;
         };
         let routes = self.cache.route_count();
-        match syscalls::effect(&call) {
+        let changes_code = match syscalls::effect(&call) {
             Effect::Remaps(ranges) => {
                 for range in ranges.iter().filter(|range| !range.is_empty()) {
                     if self.arena.overlaps(range) {
@@ -48,18 +48,26 @@ impl Translator {
                     }
                     self.cache.remap(paths, range);
                 }
+                call.number != libc::SYS_munmap
             }
-            Effect::RemapsSegment(start) => self.cache.remap(paths, &(start..u64::MAX)),
-            Effect::ForbidsTranslation(reason) => self.forbid(target, reason.into()),
+            Effect::RemapsSegment(start) => {
+                self.cache.remap(paths, &(start..u64::MAX));
+                true
+            }
+            Effect::ForbidsTranslation(reason) => return self.forbid(target, reason.into()),
             Effect::WritesAt { descriptor, offset }
                 if self.writes_code(target, descriptor, offset) =>
             {
                 self.cache.distrust(paths, offset);
+                true
             }
-            Effect::None | Effect::WritesAt { .. } | Effect::UsesRegisters => {}
-        }
+            Effect::None | Effect::WritesAt { .. } | Effect::UsesRegisters => false,
+        };
         // A thread that is held up on a route could go on into a callee that has since been patched.
-        if self.cache.route_count() < routes && call.number != libc::SYS_munmap {
+        if changes_code
+            && (std::mem::take(&mut self.cache.has_abandoned_routes)
+                || self.cache.route_count() < routes)
+        {
             self.recall(target);
         }
     }

@@ -13,18 +13,21 @@ use super::{
     cache::{Cache, Missing},
     doorbell::Doorbell,
     heap, obstacle,
-    recipe::Pc,
+    recipe::{Pc, Stack},
     routes::Lookout,
     runtime::Slot,
     syscalls,
-    undo::{restore_signal_frame, undo_branch},
+    undo::{restore_stack, undo_branch},
 };
 use crate::{
     process::{
         Error, Motion, Pace, Patience, Result, SigInfo, Target, Tid,
         x86_64::{self, Abi},
     },
-    trace::flow::{History, Paths, Record},
+    trace::{
+        Settings,
+        flow::{History, Paths, Record},
+    },
 };
 
 /// How often a thread looks for its answer before it sleeps.
@@ -60,18 +63,18 @@ pub struct Translator {
 }
 
 impl Translator {
-    pub fn install(target: &mut Target, mode: Mode, cache_size: usize) -> Result<Self> {
+    pub fn install(target: &mut Target, mode: Mode, settings: &Settings) -> Result<Self> {
         if let Some(obstacle) = obstacle(target) {
             return Err(Error::Refused(obstacle.into()));
         }
         heap::use_huge_pages();
-        let arena = Arena::install(target, cache_size, mode.ring_capacity)?;
+        let arena = Arena::install(target, settings.code_cache_size, mode.ring_capacity)?;
         let doorbell = Doorbell::new(arena.header.clone())
             .map_err(Error::during("start a thread"))
             .inspect_err(|_| arena.uninstall(target))?;
         Ok(Self {
             mode,
-            cache: Cache::new(mode, arena.code.clone(), &arena.code_range),
+            cache: Cache::new(mode, settings.calls, arena.code.clone(), &arena.code_range),
             arena,
             guests: FxHashMap::default(),
             owners: FxHashMap::default(),
@@ -120,7 +123,11 @@ impl Translator {
         let due = self.flushing && self.guests.values().all(|guest| !guest.inside);
         if due {
             tracing::debug!("the code cache is full, and starts afresh");
-            self.cache = Cache::new(self.mode, self.arena.code.clone(), &self.arena.code_range);
+            self.cache
+                .start_afresh(self.arena.code.clone(), &self.arena.code_range);
+            for guest in self.guests.values() {
+                self.arena.forget_landings(&guest.area);
+            }
             self.flushing = false;
             self.lookout.start_afresh();
         }
@@ -133,7 +140,10 @@ impl Translator {
             self.cache.links.occupy(range);
         }
         self.occupied_mappings = self.arena.mapped.len();
-        area.set(Slot::Landing, self.cache.links.after_sigreturn.into());
+        area.set(
+            Slot::AfterSigreturn,
+            self.cache.links.routines.after_sigreturn.into(),
+        );
         self.lookout.watch(tid, ring.clone(), history.head());
         history.move_to(ring);
         area.set(Slot::CursorShift, self.mode.cursor_shift().into());
@@ -192,7 +202,7 @@ impl Translator {
                 .starts_with(&Abi::X86_64.syscall_instruction());
             // A signal makes the kernel restart even `clone`, which must not run in the cache.
             (is_native && !syscalls::is_watched(registers.orig_rax))
-                .then_some(self.cache.links.after_syscall)
+                .then_some(self.cache.links.routines.after_syscall)
         } else if motion == Motion::Cross {
             self.find(target, paths, Key::new(pc, Entry::Crossing))
         } else {
@@ -209,7 +219,7 @@ impl Translator {
         area.set(Slot::Pc, pc);
         area.set(Slot::Cursor, cursor);
         area.answer().store(address, SeqCst);
-        if address != self.cache.links.after_syscall {
+        if address != self.cache.links.routines.after_syscall {
             registers.r11 = cursor;
         }
         (registers.rip, registers.gs_base) = (address.into(), area.base);
@@ -247,7 +257,7 @@ impl Translator {
             Error::Refused(format!("translated code went astray, to {:#x}", actual.rip))
         })?;
         let mut state = mark.recover(&actual, &guest.area);
-        restore_signal_frame(tid, &guest.area);
+        let restored = restore_stack(target, &state, &guest.area);
         // Only the low bits of the head fit into the cursor.
         let shift = self.mode.cursor_shift();
         let written = state.cursor.wrapping_sub(history.head() << shift) >> shift;
@@ -262,11 +272,16 @@ impl Translator {
         history.push(Record::Leave { pc, passed });
         thread.set_registers(&state.registers)?;
         // A watchpoint stops a thread after the instruction, so that must still run.
-        let is_early = |it: &mut SigInfo| {
+        // Nor does the program's own return write to a stack that may be read-only.
+        let is_ours = |it: &mut SigInfo| {
             matches!(mark.recipe.pc, Pc::Peeking(_))
-                && (it.signal, it.code) == (libc::SIGTRAP, libc::TRAP_HWBKPT)
+                && match it.signal {
+                    libc::SIGTRAP => it.code == libc::TRAP_HWBKPT,
+                    libc::SIGSEGV => it.code > 0 && mark.recipe.stack == Stack::TopInR10,
+                    _ => false,
+                }
         };
-        if signal.take_if(is_early).is_some() {
+        if signal.take_if(is_ours).is_some() {
             guest.step_at = Some(pc);
         }
         if let Some(signal) = signal
@@ -275,6 +290,6 @@ impl Translator {
         {
             signal.address = pc;
         }
-        Ok(())
+        restored
     }
 }

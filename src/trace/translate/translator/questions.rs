@@ -30,7 +30,7 @@ impl Translator {
                 word.store(value, SeqCst);
             }
         }
-        self.sample(paths);
+        self.lookout.look(target.pid(), paths, &mut self.cache);
         let mut busy = false;
         // Questions come in bursts, a few microseconds apart. Both bounds let stops and the client
         // have their turn.
@@ -55,12 +55,6 @@ impl Translator {
         }
         self.awaits_stop = false;
         busy
-    }
-
-    fn sample(&mut self, paths: &Paths) {
-        for key in self.lookout.look(paths, &self.cache) {
-            self.cache.links.promote(key);
-        }
     }
 
     fn translate_ahead(&mut self, target: &Target, paths: &mut Paths) -> bool {

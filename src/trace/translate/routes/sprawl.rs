@@ -1,0 +1,52 @@
+//! Judges from the samples whether the cache makes its calls in the way that suits the program.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+
+use crate::trace::{
+    flow::PathId,
+    translate::{Calls, cache::Cache},
+};
+
+/// A compiler shows thousands of different paths in a sample, and an interpreter hundreds.
+const SPRAWLING: usize = 1024;
+/// In records. A shorter sample may have few paths for that reason alone.
+const TELLING: usize = 4096;
+/// The wrong way loses about a fifth, so this much of it costs as much as translating one again.
+const PER_FRAGMENT: Duration = Duration::from_micros(5);
+const SHORTEST_TRIAL: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Sprawl {
+    /// By how much the time that spoke for the other way leads.
+    lead: Duration,
+    changes: u32,
+}
+
+impl Sprawl {
+    /// Takes in that `suited` was the better way for `period`. Says whether a change to it would by
+    /// now have paid, and after each change is twice as slow to.
+    pub fn weigh(&mut self, suited: Calls, period: Duration, cache: &Cache) -> bool {
+        if suited == cache.calls() {
+            self.lead = self.lead.saturating_sub(period);
+            return false;
+        }
+        self.lead += period;
+        let trial = SHORTEST_TRIAL + PER_FRAGMENT * cache.fragment_count();
+        let is_due = self.lead >= trial * (1 << self.changes.min(16));
+        if is_due {
+            (self.lead, self.changes) = (Duration::ZERO, self.changes + 1);
+        }
+        is_due
+    }
+}
+
+/// `None` if the sample does not tell.
+pub fn suited_to(sample: &[PathId]) -> Option<Calls> {
+    let mut paths = FxHashSet::default();
+    match (sample.iter()).any(|id| paths.insert(id.0) && paths.len() == SPRAWLING) {
+        true => Some(Calls::Paired),
+        false => (sample.len() >= TELLING).then_some(Calls::Flat),
+    }
+}
