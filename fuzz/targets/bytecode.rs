@@ -17,7 +17,7 @@ impl Machine for Watched {
     }
 
     fn memory(&mut self, address: u64, size: usize) -> Option<u64> {
-        assert!(matches!(size, 1 | 2 | 4 | 8));
+        std::assert_matches!(size, 1 | 2 | 4 | 8);
         self.0 += 1;
         (address != 0).then_some(!address)
     }

@@ -23,7 +23,7 @@ fn check_escaping(bytes: &[u8]) {
         panic!("what we sent is not one good packet");
     };
     let request = protocol::parse(payload);
-    assert!(matches!(request, Some(Ok(Request::Memory(Memory::Write(0, data)))) if data == bytes));
+    std::assert_matches!(request, Some(Ok(Request::Memory(Memory::Write(0, data)))) if data == bytes);
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

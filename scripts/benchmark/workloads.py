@@ -37,6 +37,12 @@ def sqlite3(inputs: Inputs) -> list[str]:
     return [tool("sqlite3"), ":memory:", *script * inputs.scale]
 
 
+def node(_: Inputs) -> list[str]:
+    """Prefers the one on the PATH, since the distribution's is old."""
+    ask = [shutil.which("node") or tool("node"), "--print", "process.execPath"]
+    return [subprocess.check_output(ask, text=True).strip(), source("collatz.js")]
+
+
 def stress(mode: str) -> Workload:
     return lambda inputs: [inputs.executable("stress.c"), mode]
 
@@ -61,7 +67,7 @@ HARD_CASES: dict[str, Workload] = {
     "system-calls": stress("system-calls"),
     "signals": stress("signals"),
     "thread-churn": stress("thread-churn"),
-    "node-jit": lambda _: [tool("node"), source("collatz.js")],
+    "node-jit": node,
 }
 
 GROUPS = {"everyday": EVERYDAY, "hard-cases": HARD_CASES}

@@ -21,8 +21,8 @@ pub struct Block {
 pub fn find_psb(trace: &[u8], from: usize) -> Option<usize> {
     let found = from + memmem::find(trace.get(from..)?, &PSB)?;
     // The payload before a PSB may end in its pattern, but no packet after it starts that way.
-    let pairs = trace[found..].chunks_exact(2);
-    Some(found + 2 * pairs.take_while(|pair| *pair == &PSB[..2]).count() - PSB.len())
+    let pairs = trace[found..].as_chunks::<2>().0.iter();
+    Some(found + 2 * pairs.take_while(|&pair| PSB.starts_with(pair)).count() - PSB.len())
 }
 
 /// The places where decoding can start, each with the time in its PSB+.

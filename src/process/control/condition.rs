@@ -146,7 +146,7 @@ impl Expression {
     }
 
     fn evaluate(&self, machine: &mut impl Machine) -> Option<u64> {
-        let mut stack = SmallVec::<[u64; 16]>::new();
+        let mut stack = SmallVec::<u64, 16>::new();
         let mut next = 0;
         loop {
             let operation = *self.0.get(next)?;

@@ -35,7 +35,8 @@ impl Target {
         let vector = self.auxiliary_vector().ok()?;
         let value = |bytes: &[u8]| bytes.iter().rfold(0, |all, &it| all << 8 | u64::from(it));
         let words: Vec<u64> = vector.chunks(self.abi.word_size()).map(value).collect();
-        Some(words.chunks_exact(2).find(|entry| entry[0] == key)?[1])
+        let (entries, _) = words.as_chunks::<2>();
+        Some(entries.iter().find(|entry| entry[0] == key)?[1])
     }
 
     /// Where the dynamic linker leaves the address of its `r_debug`.

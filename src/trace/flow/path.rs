@@ -156,7 +156,8 @@ impl<'a> Path<'a> {
     pub fn is_current(&self, mut read: impl FnMut(u64, &mut [u8]) -> usize) -> bool {
         let mut fingerprint = Fingerprint::default();
         for run in self.runs() {
-            let mut code = SmallVec::<[u8; 256]>::from_elem(0, (run.end - run.start) as usize);
+            let mut code = SmallVec::<u8, 256>::new();
+            code.resize((run.end - run.start) as usize, 0);
             let length = read(run.start, &mut code);
             fingerprint.add(&code[..length]);
         }

@@ -65,10 +65,7 @@ mod tests {
         file.set_len(4096).unwrap();
         let page = HeaderPage::map(&file, 0).unwrap();
         page.time_mult().store(1, SeqCst);
-        assert!(matches!(
-            read_conversion(&page),
-            Err(Error::NoTscConversion)
-        ));
+        std::assert_matches!(read_conversion(&page), Err(Error::NoTscConversion));
 
         page.sequence().store(1, SeqCst);
         page.capabilities().store(CAP_USER_TIME_ZERO, SeqCst);
@@ -104,7 +101,7 @@ mod tests {
                 let ticks = clock.nanoseconds(1000).wrapping_sub(clock.time_zero);
                 assert!((100..2000).contains(&ticks), "{clock:?}");
             }
-            Err(error) => assert!(matches!(error, Error::NoTscConversion), "{error}"),
+            Err(error) => std::assert_matches!(error, Error::NoTscConversion),
         }
     }
 }

@@ -162,7 +162,7 @@ mod tests {
     #[test]
     fn missing_and_malformed_files_are_errors() {
         let absent = Pmu::from_sysfs(Path::new("/nonexistent"));
-        assert!(matches!(absent, Err(Error::NoPmu)));
+        std::assert_matches!(absent, Err(Error::NoPmu));
         for change in [("type", "x"), ("format/tsc", "config:64"), ("cpus", "-")] {
             let text = pmu_with(&[change]).unwrap_err().to_string();
             assert!(text.contains(change.0), "{text}");

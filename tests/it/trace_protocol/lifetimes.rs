@@ -108,7 +108,7 @@ fn after_exec_the_same_traces_start_afresh() {
         stopped_at(&program, "region_begin", |_, client, threads| {
             let (leader, caller) = (threads[0], threads[3]);
             let tids = [if traces_caller { caller } else { leader }];
-            let tids = Some(&tids[..]).filter(|_| !whole_process);
+            let tids = (!whole_process).then_some(&tids[..]);
             client.try_start_trace(tids, ROOMY_TRACE).unwrap();
             client.resume().expect_trap("exec");
             client.run_to(program.symbol("main"));

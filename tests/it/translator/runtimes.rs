@@ -38,8 +38,12 @@ fn traced_output(program: &Invocation) -> String {
     output
 }
 
+fn native_output(program: &Invocation) -> String {
+    String::from_utf8_lossy(&program.spawn().output()).into_owned()
+}
+
 fn assert_native_output(program: &Invocation) {
-    let native = String::from_utf8_lossy(&program.spawn().output()).into_owned();
+    let native = native_output(program);
     assert!(!native.is_empty());
     assert!(traced_output(program) == native, "the output differs");
 }
@@ -56,7 +60,9 @@ fn assert_native_output_of_built(build: &[&str], run: impl Fn(&Path) -> Invocati
 
 #[test]
 fn node() {
-    assert_native_output(&installed("node", &[&source("hot.js")]));
+    // The distribution's is old, and the one on the PATH may be a version manager's script.
+    let path = native_output(&Invocation::new("node", &["--print", "process.execPath"]));
+    assert_native_output(&Invocation::new(path.trim_end(), &[&source("hot.js")]));
 }
 
 #[test]
