@@ -11,7 +11,7 @@ use std::{
 use memmap2::{MmapOptions, MmapRaw};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 
-use super::prefetch;
+use super::{huge_pages, prefetch};
 
 pub const HUGE_PAGE: usize = 2 << 20;
 
@@ -66,11 +66,13 @@ impl Mapping {
         if offset + HUGE_PAGE > self.used.len() {
             return false;
         }
-        // The kernel skips a range that has no page yet.
-        std::hint::black_box(self.word(offset).load(Relaxed));
         let place = self.place(offset, HUGE_PAGE, 1);
-        // SAFETY: in bounds, and this advice changes no contents.
-        unsafe { libc::madvise(place.cast(), HUGE_PAGE, libc::MADV_COLLAPSE) == 0 }
+        huge_pages::if_cheap(|| {
+            // The kernel skips a range that has no page yet.
+            std::hint::black_box(self.word(offset).load(Relaxed));
+            // SAFETY: in bounds, and this advice changes no contents.
+            unsafe { libc::madvise(place.cast(), HUGE_PAGE, libc::MADV_COLLAPSE) == 0 }
+        })
     }
 
     pub fn words(&self, offset: usize, count: usize) -> &[AtomicU32] {

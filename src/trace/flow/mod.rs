@@ -5,6 +5,7 @@
 
 mod clock;
 mod history;
+pub mod huge_pages;
 mod lanes;
 mod mapping;
 mod passage;

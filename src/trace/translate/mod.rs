@@ -13,7 +13,6 @@ mod destinations;
 mod doorbell;
 mod emit;
 mod fragments;
-mod heap;
 mod kinds;
 mod links;
 mod marks;
