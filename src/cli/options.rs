@@ -56,7 +56,7 @@ pub struct Trace {
     )]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=512))]
     code_cache: u16,
-    /// How translated code makes calls [default: as suits the program at the time]
+    /// How a launched program's translated code makes calls [default: as suits the program at the time]
     #[arg(long, env = "TRACESTUB_CALL_STYLE", value_enum, value_name = "STYLE")]
     call_style: Option<Calls>,
 }

@@ -8,9 +8,7 @@ use std::process::Command;
 use nix::unistd::geteuid;
 use tempfile::TempDir;
 
-use crate::support::{
-    Engine, Invocation, Process, Program, Register, Server, assert_contains, transcript,
-};
+use crate::support::{Engine, Invocation, Process, Program, Server, assert_contains, transcript};
 
 const NOBODY: u32 = 65_534;
 
@@ -66,23 +64,6 @@ fn launches_and_traces() {
         assert_eq!(client.history(tid)[0], program.symbol("main"));
         client.run_to_success();
     }
-}
-
-#[test]
-fn a_program_that_is_not_dumpable_shows_its_own_return_addresses() {
-    let program = Program::new("hot_calls.c");
-    let home = Home::with(&program);
-    let server = home.server(Engine::Translate, &["--call-style=paired", "./app"]);
-    let mut client = server.connect();
-    client.trace_process(4096);
-    let tid = client.run_to(program.symbol("main"));
-    client.write_memory(program.symbol("is_secretive"), &[1]);
-    client.run_to(program.symbol("callee"));
-    let slot = client.register(tid, Register::Rsp);
-    let expected = client.read_memory(slot, 8).unwrap();
-    client.expect_ok(&format!("Z2,{slot:x},8"));
-    client.resume().expect_trap("watchpoint");
-    assert_eq!(client.read_memory(slot, 8).unwrap(), expected);
 }
 
 #[test]

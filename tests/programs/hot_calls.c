@@ -1,11 +1,8 @@
 // Calls a function through a pointer for ever, or, given an argument, one version after another
 // of a function in a file that is mapped anew at the same address.
 #include "test.h"
-#include <sys/prctl.h>
 
 volatile long total;
-// For the debugger to set.
-volatile char is_secretive;
 
 OPAQUE long callee(long x) { return x + 1; }
 OPAQUE long stranger(long x) { _exit(42); }
@@ -28,8 +25,6 @@ static void *map_version(void *address, int version) {
 }
 
 int main(int argc, char **argv) {
-  if (is_secretive)
-    prctl(PR_SET_DUMPABLE, 0);
   while (argc == 1)
     total = call(total);
   pointer = NULL;

@@ -69,7 +69,7 @@ impl Process {
     /// Takes up the image that the thread `former` has put in place, as the leader.
     pub(in crate::process) fn enter_new_image(&mut self, former: Tid) -> Result<()> {
         let leader = Tid::leader_of(self.pid());
-        self.target = Target::after_exec(self.pid(), self.target.reaper.clone())?;
+        self.target = Target::after_exec(self.pid(), self.origin(), self.target.reaper.clone())?;
         self.target.thread_mut(leader)?.left_exec = true;
         self.allocations.clear();
         self.conditions.clear();

@@ -24,18 +24,12 @@ use rustc_hash::FxHashMap;
 
 use self::{crossing::Crossing, verdict::Verdict, waves::Waves};
 use super::{
-    BreakpointKind, Caught, Change, Condition, Engine, Error, Manner, Motion, News, Pid, Result,
-    Signal, StopReason, Target, Tid,
+    BreakpointKind, Caught, Change, Condition, Engine, Error, Manner, Motion, News, Origin, Pid,
+    Result, Signal, StopReason, Target, Tid,
     kernel::ptrace::{self, Restart},
     target::thread::Halt,
     x86_64,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
-    Launched,
-    Attached,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Action {
@@ -60,7 +54,6 @@ enum Phase {
 pub struct Process {
     pub(super) target: Target,
     engine: Option<Box<dyn Engine>>,
-    origin: Origin,
     phase: Phase,
     /// The thread that the latest stop was reported for.
     current: Tid,
@@ -86,13 +79,12 @@ pub struct Process {
 }
 
 impl Process {
-    pub(super) fn new(target: Target, origin: Origin) -> Self {
+    pub(super) fn new(target: Target) -> Self {
         let leader = Tid::leader_of(target.pid);
         let current = target.threads().next().map_or(leader, |first| first.tid);
         Self {
             target,
             engine: None,
-            origin,
             phase: Phase::Stopped,
             current,
             interruption: StopReason::Interrupted,
@@ -119,7 +111,7 @@ impl Process {
     }
 
     pub fn origin(&self) -> Origin {
-        self.origin
+        self.target.origin
     }
 
     pub fn is_running(&self) -> bool {

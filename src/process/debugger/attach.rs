@@ -23,10 +23,10 @@ impl Debugger {
             return Err(refusal(format!("that is a thread of process {group}")));
         }
         let mut seized = seize_all(pid).map_err(refusal)?;
-        let open = |&tid: &Tid| Target::open(pid, tid, self.reaper.clone()).ok();
+        let open = |&tid: &Tid| Target::open(pid, tid, Origin::Attached, self.reaper.clone()).ok();
         let target = seized.iter().find_map(open);
         let target = target.ok_or_else(|| refusal("it has exited".into()))?;
-        self.adopt(Process::new(target, Origin::Attached));
+        self.adopt(Process::new(target));
 
         // The client has yet to see the process, so it cannot decide on signals or children.
         let policy = std::mem::replace(&mut self.policy, crate::process::Policy::UNATTENDED);

@@ -95,7 +95,7 @@ impl Debugger {
         self.reaper.wait_for_stop(child)?;
         let parent = self.process(parent)?;
         let target = parent.target.open_child(child, shares_memory)?;
-        Ok(Process::new(target, parent.origin()))
+        Ok(Process::new(target))
     }
 
     /// Lets the thread that was held for `child` go on, if the client has resumed or detached it.

@@ -105,9 +105,9 @@ impl Debugger {
         if let Some(exit) = exit {
             return Err(failure(format!("it {exit} while starting")));
         }
-        let mut target = Target::after_exec(pid, self.reaper.clone())?;
+        let mut target = Target::after_exec(pid, Origin::Launched, self.reaper.clone())?;
         target.thread_mut(leader)?.reason = Some(StopReason::Started);
-        Ok(self.adopt(Process::new(target, Origin::Launched)))
+        Ok(self.adopt(Process::new(target)))
     }
 }
 

@@ -4,7 +4,7 @@ use std::{cell::RefCell, rc::Rc};
 
 use nix::sched::CloneFlags;
 
-use super::thread::Halt;
+use super::{Origin, thread::Halt};
 use crate::process::{
     Pid, Result, StopReason, Target, Thread, Tid,
     kernel::wait::Reaper,
@@ -13,9 +13,13 @@ use crate::process::{
 
 impl Target {
     /// Opens a process that waits at its exec event, and takes it to its first instruction.
-    pub(in crate::process) fn after_exec(pid: Pid, reaper: Rc<Reaper>) -> Result<Self> {
+    pub(in crate::process) fn after_exec(
+        pid: Pid,
+        origin: Origin,
+        reaper: Rc<Reaper>,
+    ) -> Result<Self> {
         let leader = Tid::leader_of(pid);
-        let mut target = Self::open(pid, leader, reaper)?;
+        let mut target = Self::open(pid, leader, origin, reaper)?;
         let thread = Thread::new(leader, Some(Halt::InsideSyscall));
         target.threads.insert(leader, thread);
         target.finish_syscall(leader)?;
@@ -29,7 +33,7 @@ impl Target {
 
     /// Opens a child that waits at its first stop, with the breakpoints that it has inherited.
     pub(in crate::process) fn open_child(&self, child: Tid, shares_memory: bool) -> Result<Self> {
-        let mut target = Self::open(child.as_pid(), child, self.reaper.clone())?;
+        let mut target = Self::open(child.as_pid(), child, self.origin, self.reaper.clone())?;
         target.breakpoints = match shares_memory {
             true => self.breakpoints.clone(),
             false => {

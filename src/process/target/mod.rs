@@ -25,9 +25,17 @@ use super::{
     x86_64::{Abi, BREAKPOINT, Code, DebugRegisters, Executed, pc},
 };
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The kernel kills it if we die.
+    Launched,
+    Attached,
+}
+
 /// What a process consists of: threads and memory, as they would be without a debugger.
 pub struct Target {
     pub(super) pid: Pid,
+    pub(super) origin: Origin,
     pub(super) abi: Abi,
     pub(super) threads: BTreeMap<Tid, Thread>,
     pub(super) memory: Memory,
@@ -44,7 +52,7 @@ pub struct Target {
 
 impl Target {
     /// `member` is any live thread of the process.
-    pub(super) fn open(pid: Pid, member: Tid, reaper: Rc<Reaper>) -> Result<Self> {
+    pub(super) fn open(pid: Pid, member: Tid, origin: Origin, reaper: Rc<Reaper>) -> Result<Self> {
         let executable = format!("/proc/{member}/exe");
         let (memory, abi) = (Memory::open(member), Abi::of_executable(&executable));
         // An exiting thread gives up its address space, and this link with it.
@@ -53,6 +61,7 @@ impl Target {
         }
         Ok(Self {
             pid,
+            origin,
             abi,
             threads: BTreeMap::new(),
             memory: memory?,
@@ -67,6 +76,10 @@ impl Target {
 
     pub fn pid(&self) -> Pid {
         self.pid
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.origin
     }
 
     /// Whether the kernel keeps us out of its memory.

@@ -14,7 +14,7 @@ use std::{
 
 use nix::fcntl::{FallocateFlags, fallocate};
 
-use super::runtime::{LANDINGS, LANDINGS_SIZE, Slot, header};
+use super::runtime::{Slot, header, landings};
 use crate::{
     process::{Error, PAGE_SIZE, Result, Target, overlap, x86_64::Syscall},
     trace::flow::{HUGE_PAGE, Mapping, Ring},
@@ -23,7 +23,7 @@ use crate::{
 const PAGE: usize = PAGE_SIZE as usize;
 const HEADER_SIZE: usize = 4 * PAGE;
 /// What an area holds before its ring: the landings, and the slots.
-const FRONT: usize = -LANDINGS as usize;
+const FRONT: usize = -landings::POINTERS as usize;
 const MOST_THREADS: usize = (HEADER_SIZE - header::PENDING) * 8;
 /// Code lies below 2 GiB, where absolute addresses fit in an instruction. Both hints are far from
 /// where the kernel puts the program's own mappings, which so keep their usual addresses.
@@ -72,6 +72,22 @@ impl Area {
 
     pub fn set(&self, slot: Slot, value: u64) {
         self.slot(slot).store(value, Release);
+    }
+
+    /// Makes every paired return go to `landing`, until a call leaves its own.
+    pub fn reset_landings(&self, landing: u32) {
+        let set = |offset: i32, value: u64| {
+            let offset = self.offset.wrapping_add_signed(offset as isize);
+            self.mapping.quad(offset).store(value, Release);
+        };
+        for index in 0..=landings::COUNT {
+            let entry = landings::TABLE + 8 * index;
+            set(entry, landing.into());
+            set(
+                landings::POINTERS + 8 * index,
+                self.base.wrapping_add_signed(entry.into()),
+            );
+        }
     }
 
     pub fn answer(&self) -> &AtomicU32 {
@@ -178,20 +194,10 @@ impl Arena {
 
     /// Its pages go back to the system.
     pub fn return_area(&mut self, area: Area) {
-        self.clear(&area, self.area_size());
-        self.free.push(area);
-    }
-
-    pub fn forget_landings(&self, area: &Area) {
-        self.clear(area, LANDINGS_SIZE);
-    }
-
-    fn clear(&self, area: &Area, length: usize) {
         let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        if fallocate(&self.file, mode, area.file_offset as _, length as _).is_err() {
-            // A landing that outlived its code would be a wild jump.
-            (area.mapping).write(area.offset - FRONT, &vec![0; LANDINGS_SIZE]);
-        }
+        let (offset, length) = (area.file_offset as _, self.area_size() as _);
+        let _ = fallocate(&self.file, mode, offset, length);
+        self.free.push(area);
     }
 
     /// Adds half as many areas again. With an old size of 0, mremap makes a second and longer

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::{
     marks::Marks,
     recipe::{Mark, Pc, Recipe},
-    runtime::{LANDINGS, Slot},
+    runtime::Slot,
 };
 
 /// A general register, by its number in an encoding.
@@ -22,7 +22,7 @@ pub const R11: Gpr = Gpr(11);
 /// More than any one fragment, or its stubs, can take.
 const RESERVE: u32 = 32 << 10;
 
-pub const REPLACE_TOP_SIZE: u32 = 4;
+pub const COPY_SIZE: u32 = 3;
 
 const GS: u8 = 0x65;
 const REX_W: u8 = 0x48;
@@ -161,15 +161,16 @@ impl Assembler {
         }
     }
 
-    /// `mov to, from`
+    /// `mov to, from`, in [`COPY_SIZE`] bytes.
     pub fn copy(&mut self, to: Gpr, from: Gpr) {
         let rex = REX_W | to.high() << 2 | from.high();
         self.raw(&[rex, 0x8b, 0xc0 | to.low() << 3 | from.low()]);
     }
 
-    /// `xchg rcx, r10`
-    pub fn swap_rcx_and_r10(&mut self) {
-        self.raw(&[0x4c, 0x87, 0xd1]);
+    /// `xchg one, other`
+    pub fn swap(&mut self, one: Gpr, other: Gpr) {
+        let rex = REX_W | one.high() << 2 | other.high();
+        self.raw(&[rex, 0x87, 0xc0 | one.low() << 3 | other.low()]);
     }
 
     /// Makes rcx zero if it was `value`, and only then, with no other register.
@@ -202,10 +203,10 @@ impl Assembler {
         self.raw(&[0x4a, 0x8d, 0x0c, 0x11]);
     }
 
-    /// `rorx to32, r11d, count`
-    pub fn rotate_cursor(&mut self, to: Gpr, count: u8) {
-        let inverted_rxb = 0xc3 ^ to.high() << 7;
-        let modrm = 0xc0 | to.low() << 3 | R11.low();
+    /// `rorx to32, from32, count`
+    pub fn rotate(&mut self, to: Gpr, from: Gpr, count: u8) {
+        let inverted_rxb = 0xe3 ^ to.high() << 7 ^ from.high() << 5;
+        let modrm = 0xc0 | to.low() << 3 | from.low();
         self.raw(&[0xc4, inverted_rxb, 0x7b, 0xf0, modrm, count]);
     }
 
@@ -265,34 +266,14 @@ impl Assembler {
         self.raw(&[REX_W | to.high() << 2, 0x8b, to.low() << 3 | RSP.0, 0x24]);
     }
 
-    /// `mov [rsp], from`, in [`REPLACE_TOP_SIZE`] bytes.
-    pub fn replace_top(&mut self, from: Gpr) {
-        self.raw(&[
-            REX_W | from.high() << 2,
-            0x89,
-            from.low() << 3 | RSP.0,
-            0x24,
-        ]);
-    }
-
-    /// `mov [rsp - 8], r10`
-    pub fn replace_popped(&mut self) {
-        self.raw(&[0x4c, 0x89, 0x54, 0x24, 0xf8]);
-    }
-
-    /// `movzx index32, sp; mov dword gs:[index*4 + LANDINGS], 0`
-    pub fn note_landing(&mut self, index: Gpr) {
-        self.raw(&[0x44][..index.high().into()]);
-        self.raw(&[0x0f, 0xb7, 0xc0 | index.low() << 3 | RSP.0, GS]);
-        self.raw(&[0x42][..index.high().into()]);
-        self.with_u32(&[0xc7, 0x04, 0x85 | index.low() << 3], LANDINGS as u32);
-        self.with_u32(&[], 0);
-    }
-
-    /// `movzx ecx, sp; mov ecx, gs:[(rcx + 8)*4 + LANDINGS]`
-    pub fn recall_landing(&mut self) {
-        self.low_word_to_rcx(RSP);
-        self.with_u32(&[GS, 0x8b, 0x0c, 0x8d], (LANDINGS + 8 * 4) as u32);
+    /// `rorx to32, esp, 4; movzx to32, to8; mov to, gs:[to*8 + table]`, for rcx or r10.
+    pub fn look_up_by_rsp(&mut self, to: Gpr, table: i32) {
+        self.rotate(to, RSP, 4);
+        self.raw(&[0x45][..to.high().into()]);
+        self.raw(&[0x0f, 0xb6, 0xc0 | to.low() << 3 | to.low()]);
+        let rex = REX_W | to.high() << 2 | to.high() << 1;
+        let (modrm, sib) = (to.low() << 3 | 0x04, 0xc5 | to.low() << 3);
+        self.with_u32(&[GS, rex, 0x8b, modrm, sib], table as u32);
     }
 
     pub fn near_return(&mut self) {

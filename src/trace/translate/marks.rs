@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::{
-    recipe::{Content, Displaced, Mark, Pc, Recipe, Stack},
+    recipe::{Content, Displaced, Mark, Pc, Recipe, Rsp},
     runtime::Slot,
 };
 use crate::trace::flow::{Passed, Pool};
@@ -14,7 +14,7 @@ use crate::trace::flow::{Passed, Pool};
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Packed {
     address: u32,
-    /// From the top: 14 bits of the pc's offset from the base that applies, 2 of `stack`, 6 of
+    /// From the top: 14 bits of the pc's offset from the base that applies, 2 of `rsp`, 6 of
     /// `passed`, 3 of the kind of pc, 3 of `displaced`, r10 and r11.
     recipe: u32,
 }
@@ -52,7 +52,7 @@ impl Marks {
         };
         let passed = recipe.passed.map_or(NOT_PASSED, |passed| passed.0 & 63);
         let packed = (pc_offset as u32) << OFFSET_SHIFT
-            | (recipe.stack as u32) << 16
+            | (recipe.rsp as u32) << 16
             | u32::from(passed) << 10
             | kind << 7
             | (recipe.displaced as u32) << 4
@@ -116,7 +116,7 @@ impl Marks {
             r10: Content::ALL[field(2, 3)],
             r11: Content::ALL[field(0, 3)],
             displaced: Displaced::ALL[field(4, 7)],
-            stack: Stack::ALL[field(16, 3)],
+            rsp: Rsp::ALL[field(16, 3)],
         };
         Some(Mark { address, recipe })
     }
@@ -154,15 +154,15 @@ mod tests {
             content(),
             content(),
             select(&Displaced::ALL),
-            select(&Stack::ALL),
+            select(&Rsp::ALL),
         )
-            .prop_map(|(pc, passed, r10, r11, displaced, stack)| Recipe {
+            .prop_map(|(pc, passed, r10, r11, displaced, rsp)| Recipe {
                 pc,
                 passed,
                 r10,
                 r11,
                 displaced,
-                stack,
+                rsp,
             })
     }
 

@@ -63,7 +63,7 @@ enum Entry {
     Crossing,
     /// `Syscall`, for a `Crossing` of that instruction.
     CrossingSyscall,
-    /// By a paired call, which leaves the callee to put the return address right.
+    /// By a paired call, which leaves the callee to take rsp back.
     Called,
     /// Not a fragment, but the paired call at this pc. Every copy of that call goes through it.
     CallSite,

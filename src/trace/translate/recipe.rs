@@ -61,24 +61,16 @@ impl Displaced {
     ];
 }
 
-/// Where a paired call or return has left an address of the cache on the stack, and where the
-/// program's return address is meanwhile.
+/// Where the program's rsp is, since paired calls and returns point the real one at the landings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stack {
-    Intact,
-    TopInR10,
-    TopInRcx,
-    /// The word that has just been popped.
-    PoppedInR10,
+pub enum Rsp {
+    InPlace,
+    InR10,
+    InRcx,
 }
 
-impl Stack {
-    pub const ALL: [Self; 4] = [
-        Self::Intact,
-        Self::TopInR10,
-        Self::TopInRcx,
-        Self::PoppedInR10,
-    ];
+impl Rsp {
+    pub const ALL: [Self; 3] = [Self::InPlace, Self::InR10, Self::InRcx];
 }
 
 /// What is in neither r10 nor r11 is in its slot.
@@ -90,7 +82,7 @@ pub struct Recipe {
     pub r10: Content,
     pub r11: Content,
     pub displaced: Displaced,
-    pub stack: Stack,
+    pub rsp: Rsp,
 }
 
 /// A recipe that holds from a cache address up to the next mark.
@@ -109,15 +101,15 @@ impl Recipe {
             r10: Content::Scratch,
             r11: Content::Cursor,
             displaced: Displaced::Nothing,
-            stack: Stack::Intact,
+            rsp: Rsp::InPlace,
         }
     }
 
     /// The state in which an indirect branch looks for its target.
-    pub fn seeking(stack: Stack) -> Self {
+    pub fn seeking(rsp: Rsp) -> Self {
         Self {
             displaced: Displaced::RcxInSlot,
-            stack,
+            rsp,
             ..Self::between_fragments(Pc::InR10, Passed::ALL)
         }
     }
@@ -134,8 +126,6 @@ pub struct Recovered {
     pub registers: Registers,
     pub passed: Passed,
     pub cursor: u64,
-    /// An address on the stack, and the word that belongs there.
-    pub stack_word: Option<(u64, u64)>,
 }
 
 impl Mark {
@@ -150,6 +140,11 @@ impl Mark {
         r.gs_base = area.get(Slot::ProgramGs);
         r.r10 = find(Content::ProgramR10, Slot::R10);
         r.r11 = find(Content::ProgramR11, Slot::R11);
+        r.rsp = match recipe.rsp {
+            Rsp::InPlace => actual.rsp,
+            Rsp::InR10 => actual.r10,
+            Rsp::InRcx => actual.rcx,
+        };
         r.rip = match recipe.pc {
             Pc::Fixed(pc) | Pc::Peeking(pc) => pc,
             Pc::Copied(pc) => pc + (actual.rip - u64::from(self.address)),
@@ -176,12 +171,6 @@ impl Mark {
             registers: r,
             passed: recipe.passed.unwrap_or_else(asked),
             cursor: find(Content::Cursor, Slot::Cursor),
-            stack_word: match recipe.stack {
-                Stack::Intact => None,
-                Stack::TopInR10 => Some((actual.rsp, actual.r10)),
-                Stack::TopInRcx => Some((actual.rsp, actual.rcx)),
-                Stack::PoppedInR10 => Some((actual.rsp.wrapping_sub(8), actual.r10)),
-            },
         }
     }
 }

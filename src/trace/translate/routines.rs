@@ -2,8 +2,8 @@
 
 use super::{
     Entry, Key,
-    assembler::{Assembler, R10, R11, RCX, REPLACE_TOP_SIZE},
-    recipe::{Content, Displaced, Pc, Recipe, Stack},
+    assembler::{Assembler, COPY_SIZE, R10, R11, RCX, RSP},
+    recipe::{Content, Displaced, Pc, Recipe, Rsp},
     runtime::{self, ONLY_STAMP, SCREEN_FIRST, Slot},
 };
 use crate::trace::flow::Passed;
@@ -19,10 +19,11 @@ pub struct Routines {
     screen: Thunks,
     /// Where every chain ends.
     pub miss: u32,
-    /// Makes a paired indirect call's return address the program's, and looks for its target.
-    pub indirect_call: u32,
-    /// For a paired return that has no landing, or the wrong one. Landings count from here.
-    pub stray_return: u32,
+    /// Takes rsp back from rcx, and goes on to `seek`. It is the callee of every paired indirect
+    /// call, and the landing of a return that has no other.
+    pub leave_landings: u32,
+    /// Looks for an indirect branch's target.
+    pub seek: u32,
     /// Just after a `syscall` instruction; for a thread that was stopped in a system call.
     pub after_syscall: u32,
     pub after_sigreturn: u32,
@@ -71,25 +72,18 @@ impl Routines {
 
     fn emit_miss(&mut self, code: &mut Assembler) {
         self.miss = code.here();
-        code.mark(Recipe::seeking(Stack::Intact));
+        code.mark(Recipe::seeking(Rsp::InPlace));
         code.load(RCX, Slot::Rcx);
         code.jump(self.ask[Entry::Indirect as usize]);
     }
 
     fn emit_for_paired_calls(&mut self, code: &mut Assembler, jump_table: u32) {
-        let seek = |code: &mut Assembler| {
-            code.mark(Recipe::seeking(Stack::Intact));
-            code.jump_through(jump_table);
-        };
-        self.indirect_call = code.here();
-        code.mark(Recipe::seeking(Stack::TopInRcx));
-        code.replace_top(RCX);
-        seek(code);
-
-        self.stray_return = code.here();
-        code.mark(Recipe::seeking(Stack::PoppedInR10));
-        code.replace_popped();
-        seek(code);
+        self.leave_landings = code.here();
+        code.mark(Recipe::seeking(Rsp::InRcx));
+        code.copy(RSP, RCX);
+        self.seek = code.here();
+        code.mark(Recipe::seeking(Rsp::InPlace));
+        code.jump_through(jump_table);
     }
 
     fn emit_after_syscall(&mut self, code: &mut Assembler) {
@@ -138,20 +132,20 @@ impl Routines {
         code.mark(state);
     }
 
-    /// Writes what a branch to `key` must run first: for a paired call, the repair of its push.
+    /// Writes what a branch to `key` must run first: for a paired call, taking rsp back.
     pub fn porch(code: &mut Assembler, key: Key) {
         if key.entry == Entry::Called {
             code.mark(Recipe {
-                stack: Stack::TopInR10,
+                rsp: Rsp::InR10,
                 ..key.recipe()
             });
-            code.replace_top(R10);
+            code.copy(RSP, R10);
         }
     }
 
     /// Where the porch before `address` begins.
     pub fn porch_of(address: u32, key: Key) -> u32 {
-        address - REPLACE_TOP_SIZE * u32::from(key.entry == Entry::Called)
+        address - COPY_SIZE * u32::from(key.entry == Entry::Called)
     }
 
     /// Writes code that asks the server how to go on at `key`.

@@ -50,10 +50,14 @@ pub enum Slot {
     FramePc = -176,
 }
 
-/// Below the slots' page, a word for each value of sp's low 16 bits says where the latest paired call
-/// with that sp is to return.
-pub const LANDINGS: i32 = -(LANDINGS_SIZE as i32) - 4096;
-pub const LANDINGS_SIZE: usize = 4 << 16;
+/// Offsets from the GS base of two tables below the slots, both indexed by bits 4 to 11 of rsp.
+pub mod landings {
+    pub const COUNT: i32 = 256;
+    /// Where the latest paired call with such an rsp is to return.
+    pub const TABLE: i32 = -4096;
+    /// The address of each of those and of their end, since rsp cannot count from the GS base.
+    pub const POINTERS: i32 = TABLE - 4096;
+}
 
 pub const ONLY_STAMP: u32 = 0x80;
 /// The question is about a system call that may turn out harmless.

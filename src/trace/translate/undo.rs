@@ -6,14 +6,14 @@ use crate::{
     trace::flow::{History, Passed, Paths, Record},
 };
 
-/// Takes the cache's addresses off the stack, and out of a frame that the thread was returning through.
-pub fn restore_stack(target: &Target, state: &Recovered, area: &Area) -> Result<()> {
+/// Takes the cache's address out of a frame that the thread was returning through.
+pub fn restore_signal_frame(target: &Target, area: &Area) -> Result<()> {
     let frame = area.get(Slot::EditedFrame);
-    if frame != 0 {
-        area.set(Slot::EditedFrame, 0);
-        target.restore_word(frame, area.get(Slot::FramePc))?;
+    if frame == 0 {
+        return Ok(());
     }
-    (state.stack_word).map_or(Ok(()), |(address, word)| target.restore_word(address, word))
+    area.set(Slot::EditedFrame, 0);
+    target.restore_word(frame, area.get(Slot::FramePc))
 }
 
 /// A branch to an address that is not canonical faults before it has any effect.

@@ -1,8 +1,13 @@
 //! Much hot code gets real calls and returns, and the debugger cannot tell. `scripts/test` also runs
 //! many other tests with `TRACESTUB_CALL_STYLE=paired`.
 
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+
 use super::{PAIRED, translated};
-use crate::support::{Build, Client, Program, Register, Server, Stop};
+use crate::support::{Build, Client, Engine, Process, Program, Register, Server, Stop};
 
 const LOG_CALLS: &str = "--log=tracestub::trace::translate::cache=debug";
 
@@ -64,4 +69,29 @@ fn a_return_runs_code_that_was_patched_during_the_call() {
     // lea edi, [rax + 41]; mov eax, SYS_exit_group; syscall
     client.write_memory(return_address, b"\x8d\x78\x29\xb8\xe7\0\0\0\x0f\x05");
     assert_eq!(client.resume(), Stop::Exited(42));
+}
+
+#[test]
+fn a_return_leaves_the_stack_alone() {
+    let program = Program::build("foreign_stacks.c", Build::DynamicO2);
+    translated(&[PAIRED], &program).1.run_to_success();
+}
+
+#[test]
+fn an_attached_program_that_outlives_the_server_gets_its_signals_on_its_own_stack() {
+    let mut caller = Program::build("interrupted_calls.c", Build::DynamicO2).spinning();
+    let attach = format!("--attach={}", caller.pid());
+    let engine = Engine::Translate.name();
+    let server = Server::invocation(&[PAIRED, "--trace-engine", engine, ":0", &attach]);
+    let mut server = Server::listening(Process::spawn(&mut server.command()));
+    let mut client = server.connect();
+    client.pass_signals(&[Signal::SIGALRM]);
+    client.trace_process(4096);
+    client.send("vCont;c");
+    // A thread that still has a question leaves the cache once the server is dead.
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    kill(Pid::from_raw(server.process.pid() as i32), Signal::SIGKILL).unwrap();
+    server.process.finish();
+    caller.close_stdin();
+    caller.output();
 }

@@ -97,7 +97,7 @@ impl<'a> Emitter<'a> {
             self.code.copy(R10, RCX);
             path.state.pc = Pc::Peeking(branch.at);
         } else {
-            self.code.swap_rcx_and_r10();
+            self.code.swap(R10, RCX);
         }
         let before = path.state;
         let swapped = Recipe {

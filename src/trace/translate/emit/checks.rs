@@ -7,7 +7,7 @@ use crate::trace::translate::{
     Key,
     assembler::{Gpr, R10, RCX, Skip},
     chains::Check,
-    recipe::{Pc, Recipe, Stack},
+    recipe::{Pc, Recipe, Rsp},
     runtime::Slot,
 };
 
@@ -15,7 +15,7 @@ impl Emitter<'_> {
     /// An indirect branch arrives with its target in r10, and with rcx in its slot.
     pub(super) fn check_target(&mut self, key: Key) -> Check {
         let start = self.code.here();
-        self.code.mark(Recipe::seeking(Stack::Intact));
+        self.code.mark(Recipe::seeking(Rsp::InPlace));
         let matches = self.skip_if_r10_is(key.pc);
         let onward = self.code.jump(self.links.routines.miss);
         self.code.land(matches);

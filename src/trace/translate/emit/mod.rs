@@ -164,7 +164,7 @@ impl Emitter<'_> {
         let (id, shift) = (self.paths.reserve(), self.mode.cursor_shift());
         let mut state = Recipe::between_fragments(Pc::Fixed(key.pc), arrival);
         self.workspace.binder.vacate(self.code, &mut state, R10);
-        self.code.rotate_cursor(R10, shift - 2);
+        self.code.rotate(R10, R11, shift - 2);
         self.code.store_in_ring(id.0);
         let prefetches = match self.plan.calls {
             Calls::Flat if self.plan.is_routed || key.entry == Entry::Indirect => true,
@@ -223,7 +223,11 @@ impl Emitter<'_> {
         state.displaced = Displaced::RcxInR10;
         self.code.mark(state);
         let ignored_bits = if self.plan.is_routed { 8 } else { 6 };
-        (self.code).rotate_cursor(RCX, self.mode.cursor_shift().saturating_sub(ignored_bits));
+        (self.code).rotate(
+            RCX,
+            R11,
+            self.mode.cursor_shift().saturating_sub(ignored_bits),
+        );
         self.code.low_word_to_rcx(RCX);
         let due = self.code.skip_if_rcx_is_zero();
         self.code.copy(RCX, R10);

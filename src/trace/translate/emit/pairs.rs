@@ -1,20 +1,19 @@
 //! Calls and returns that the CPU sees as such.
 //!
-//! A real `call` pushes its landing, the address in the cache right after it, and the callee at
-//! once replaces that with the program's return address. The call also notes its landing by sp. A
-//! return swaps that note onto the stack for a real `ret`, and the landing swaps back. The note is
-//! only a guess: a landing goes on in line only if the program's return address is its own.
+//! The program's stack is pushed and popped as it is natively. The real `call` and `ret` run with rsp
+//! in the thread's table of landings, the addresses in the cache right after such calls. An entry
+//! there is only a guess: a landing goes on in line only if the program's return address is its own.
 
 use super::{Emitter, Open};
 use crate::trace::{
     flow::{Branch, BranchKind},
     translate::{
         Entry, Key,
-        assembler::{R10, RCX},
+        assembler::{Gpr, R10, RCX, RSP},
         fragments::Part,
         plan::{Pairing, Step},
-        recipe::{Pc, Recipe, Stack},
-        runtime::Slot,
+        recipe::{Recipe, Rsp},
+        runtime::{Slot, landings},
     },
 };
 
@@ -44,37 +43,47 @@ impl Emitter<'_> {
             }
             _ => {
                 self.call_site(call);
-                self.code.jump(self.links.routines.stray_return);
+                self.code.jump(self.links.routines.leave_landings);
             }
         }
         call.onward()
     }
 
     fn call_site(&mut self, call: Branch) {
-        let is_direct = call.kind == BranchKind::Call;
-        let scratch = if is_direct { R10 } else { RCX };
-        self.code.note_landing(scratch);
-        let note_end = self.code.here();
-        self.code.constant(scratch, call.next());
-        if is_direct {
+        if call.kind == BranchKind::Call {
             let callee = Key::new(call.target, Entry::Called);
+            self.push_for_call(call, R10, callee.recipe(), Rsp::InR10);
             self.links.link(callee, |target| self.code.call(target));
             // The first callee is needed soonest.
             self.workspace.successors.insert(0, callee);
         } else {
-            self.code.call(self.links.routines.indirect_call);
+            self.push_for_call(call, RCX, Recipe::seeking(Rsp::InPlace), Rsp::InRcx);
+            self.code.call(self.links.routines.leave_landings);
         }
-        let landing = self.code.here();
-        let note = landing - self.links.routines.stray_return;
-        self.code.amend((landing - note_end) as usize + 4, note);
-        self.code.mark(Recipe::seeking(Stack::PoppedInR10));
+        self.code.mark(Recipe::seeking(Rsp::InRcx));
+    }
+
+    /// Pushes the program's return address, after which `pushed` holds. Then moves rsp to `scratch`.
+    fn push_for_call(&mut self, call: Branch, scratch: Gpr, pushed: Recipe, rsp: Rsp) {
+        if let Ok(address) = i32::try_from(call.next()) {
+            self.code.push_constant(address);
+        } else {
+            self.code.constant(scratch, call.next());
+            self.code.push(scratch);
+        }
+        self.code.mark(pushed);
+        // A `call` writes below rsp, so it starts from the next entry.
+        self.code.look_up_by_rsp(scratch, landings::POINTERS + 8);
+        self.code.swap(scratch, RSP);
+        self.code.mark(Recipe { rsp, ..pushed });
     }
 
     fn landing(&mut self, call: Branch) {
-        self.code.replace_popped();
+        self.code.copy(RSP, RCX);
+        self.code.mark(Recipe::seeking(Rsp::InPlace));
         let matches = self.skip_if_r10_is(call.next());
         self.workspace.parts.push(Part::Guess(self.code.here() - 1));
-        self.code.jump(self.links.routines.stray_return);
+        self.code.jump(self.links.routines.seek);
         self.code.land(matches);
         self.code.load(RCX, Slot::Rcx);
     }
@@ -82,12 +91,11 @@ impl Emitter<'_> {
     pub(super) fn paired_return(&mut self, path: &mut Open, branch: Branch) {
         self.release_registers(path);
         self.spill_rcx(&mut path.state);
-        self.code.peek(R10);
-        (path.state.pc, path.state.stack) = (Pc::Peeking(branch.at), Stack::TopInR10);
-        self.code.mark(path.state);
-        self.code.recall_landing();
-        (self.code).add(RCX, RCX, self.links.routines.stray_return as i32);
-        self.code.replace_top(RCX);
+        self.code.look_up_by_rsp(RCX, landings::POINTERS);
+        self.code.pop_r10();
+        self.code.mark(Recipe::seeking(Rsp::InPlace));
+        self.code.swap(RCX, RSP);
+        self.code.mark(Recipe::seeking(Rsp::InRcx));
         self.code.near_return();
         path.branches.push(branch);
     }

@@ -8,20 +8,20 @@ use std::sync::atomic::Ordering::SeqCst;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Entry, Key, Mode, UNTRANSLATABLE_FLAGS,
+    Calls, Entry, Key, Mode, UNTRANSLATABLE_FLAGS,
     arena::{Area, Arena},
     cache::{Cache, Missing},
     doorbell::Doorbell,
     obstacle,
-    recipe::{Pc, Stack},
+    recipe::Pc,
     routes::Lookout,
     runtime::Slot,
     syscalls,
-    undo::{restore_stack, undo_branch},
+    undo::{restore_signal_frame, undo_branch},
 };
 use crate::{
     process::{
-        Error, Motion, Pace, Patience, Result, SigInfo, Target, Tid,
+        Error, Motion, Origin, Pace, Patience, Result, SigInfo, Target, Tid,
         x86_64::{self, Abi},
     },
     trace::{
@@ -72,9 +72,14 @@ impl Translator {
         let doorbell = Doorbell::new(arena.header.clone())
             .map_err(Error::during("start a thread"))
             .inspect_err(|_| arena.uninstall(target))?;
+        let calls = match target.origin() {
+            Origin::Launched => settings.calls,
+            // It may outlive us, and a signal in a paired call would then find rsp off the stack.
+            Origin::Attached => Some(Calls::Flat),
+        };
         Ok(Self {
             mode,
-            cache: Cache::new(mode, settings.calls, arena.code.clone(), &arena.code_range),
+            cache: Cache::new(mode, calls, arena.code.clone(), &arena.code_range),
             arena,
             guests: FxHashMap::default(),
             owners: FxHashMap::default(),
@@ -126,7 +131,7 @@ impl Translator {
             self.cache
                 .start_afresh(self.arena.code.clone(), &self.arena.code_range);
             for guest in self.guests.values() {
-                self.arena.forget_landings(&guest.area);
+                (guest.area).reset_landings(self.cache.links.routines.leave_landings);
             }
             self.flushing = false;
             self.lookout.start_afresh();
@@ -144,6 +149,7 @@ impl Translator {
             Slot::AfterSigreturn,
             self.cache.links.routines.after_sigreturn.into(),
         );
+        area.reset_landings(self.cache.links.routines.leave_landings);
         self.lookout.watch(tid, ring.clone(), history.head());
         history.move_to(ring);
         area.set(Slot::CursorShift, self.mode.cursor_shift().into());
@@ -257,7 +263,7 @@ impl Translator {
             Error::Refused(format!("translated code went astray, to {:#x}", actual.rip))
         })?;
         let mut state = mark.recover(&actual, &guest.area);
-        let restored = restore_stack(target, &state, &guest.area);
+        let restored = restore_signal_frame(target, &guest.area);
         // Only the low bits of the head fit into the cursor.
         let shift = self.mode.cursor_shift();
         let written = state.cursor.wrapping_sub(history.head() << shift) >> shift;
@@ -272,14 +278,9 @@ impl Translator {
         history.push(Record::Leave { pc, passed });
         thread.set_registers(&state.registers)?;
         // A watchpoint stops a thread after the instruction, so that must still run.
-        // Nor does the program's own return write to a stack that may be read-only.
         let is_ours = |it: &mut SigInfo| {
             matches!(mark.recipe.pc, Pc::Peeking(_))
-                && match it.signal {
-                    libc::SIGTRAP => it.code == libc::TRAP_HWBKPT,
-                    libc::SIGSEGV => it.code > 0 && mark.recipe.stack == Stack::TopInR10,
-                    _ => false,
-                }
+                && (it.signal, it.code) == (libc::SIGTRAP, libc::TRAP_HWBKPT)
         };
         if signal.take_if(is_ours).is_some() {
             guest.step_at = Some(pc);
