@@ -27,7 +27,7 @@ pub struct Settings {
     pub engine: EngineChoice,
     /// In bytes; a multiple of the page size.
     pub code_cache_size: usize,
-    /// `None` leaves it to the translator.
+    /// For launched programs. `None` leaves it to the translator.
     pub calls: Option<Calls>,
     /// If set, every process is traced like this from its first stop.
     pub from_start: Option<Options>,

@@ -5,7 +5,7 @@ use std::os::unix::{fs::PermissionsExt, process::CommandExt};
 use std::path::Path;
 use std::process::Command;
 
-use nix::unistd::geteuid;
+use nix::{sys::signal::Signal, unistd::geteuid};
 use tempfile::TempDir;
 
 use crate::support::{Engine, Invocation, Process, Program, Server, assert_contains, transcript};
@@ -64,6 +64,16 @@ fn launches_and_traces() {
         assert_eq!(client.history(tid)[0], program.symbol("main"));
         client.run_to_success();
     }
+}
+
+#[test]
+fn a_program_that_is_not_dumpable_is_traced_through_its_signals() {
+    let home = Home::with(&Program::new("timer_storm.c"));
+    let server = home.server(Engine::Translate, &["./app", "not dumpable"]);
+    let mut client = server.connect();
+    client.pass_signals(&[Signal::SIGALRM]);
+    client.trace_process(4096);
+    client.run_to_success();
 }
 
 #[test]

@@ -1,7 +1,9 @@
 // A timer interrupts a loop at any instruction. Each handler must find the program's own state.
+// Given an argument, the program is not dumpable.
 #include "test.h"
 #include <dlfcn.h>
 #include <errno.h>
+#include <sys/prctl.h>
 #include <sys/time.h>
 
 enum { SIGNALS = 2000, TEN = 0x1010, ELEVEN = 0x1111, TWELVE = 0x1212, CARRY = 1 };
@@ -40,7 +42,10 @@ static void write_on_tenth(int number, siginfo_t *info, void *context) {
 
 static void ignore(int number, siginfo_t *info, void *context) {}
 
-int main(void) {
+int main(int argc, char **argv) {
+  if (argc > 1)
+    CHECK(prctl(PR_SET_DUMPABLE, 0) == 0);
+
   // The server's own traps must leave this handler and this mask alone.
   sigset_t mask;
   sigemptyset(&mask), sigaddset(&mask, SIGTRAP), sigaddset(&mask, SIGSEGV);

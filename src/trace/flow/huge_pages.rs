@@ -56,8 +56,10 @@ pub(super) fn if_cheap(get: impl FnOnce() -> bool) -> bool {
     if cost > TOO_DEAR {
         tracing::debug!("a huge page took {cost:?}, so small ones are used from now on");
         ARE_DEAR.store(true, Relaxed);
+        advise_heap(libc::MADV_NOHUGEPAGE);
+    } else if got {
+        advise_heap(libc::MADV_HUGEPAGE);
     }
-    advise_heap(cost <= TOO_DEAR);
     got
 }
 
@@ -66,12 +68,9 @@ fn cpu_time() -> Duration {
     now.map_or(Duration::ZERO, Duration::from)
 }
 
-fn advise_heap(huge: bool) {
+/// Only for advice about page sizes.
+fn advise_heap(advice: libc::c_int) {
     let Some(heap) = HEAP.get() else { return };
-    let advice = match huge {
-        true => libc::MADV_HUGEPAGE,
-        false => libc::MADV_NOHUGEPAGE,
-    };
     // SAFETY: this advice changes no contents.
     unsafe { libc::madvise(heap.start as _, heap.len(), advice) };
 }

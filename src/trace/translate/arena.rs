@@ -1,7 +1,7 @@
 //! The memory that the translator shares with the program: one memfd, mapped on both sides.
 //!
-//! The file holds the code cache, the header, and then each thread's slots and ring. The program
-//! keeps no descriptor for it, its children do not inherit it, and core files leave it out.
+//! The file holds the code cache, the header, and then each thread's landings, slots and ring. The
+//! program keeps no descriptor for it, its children do not inherit it, and core files leave it out.
 
 use std::{
     fs::File,

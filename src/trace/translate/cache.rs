@@ -32,7 +32,7 @@ pub enum Missing {
 
 pub struct Cache {
     mode: Mode,
-    /// The user's choice, which stands.
+    /// The style that stands, whatever the samples say.
     fixed_calls: Option<Calls>,
     has_met_large_module: bool,
     /// Whether a thread may still be on a route that went with a change of `Calls`.

@@ -1,8 +1,9 @@
 //! The `translate` engine: threads run a copy of the program's code that records where it goes.
 //!
 //! The copy lives in a cache of fragments that the server writes and all threads share. It borrows
-//! r10, r11 and the GS base. Whenever a thread stops, it is taken out of the cache and given its
-//! original state back, so signals, breakpoints and the debugger only ever meet the real program.
+//! r10, r11, the GS base and, in a paired call, rsp. Whenever a thread stops, it is taken out of the
+//! cache and given its original state back, so signals, breakpoints and the debugger only ever meet
+//! the real program.
 //! Whatever is rare or delicate is not translated, but stepped in place.
 
 mod arena;
