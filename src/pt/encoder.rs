@@ -3,7 +3,7 @@
 //! LLDB decodes each PSB block on its own, so a block never begins or ends in mid-flow: tracing
 //! pauses before each PSB and is enabled again after it.
 
-use std::ops::RangeInclusive;
+use std::{hint::select_unpredictable, ops::RangeInclusive};
 
 use super::{
     Block,
@@ -161,10 +161,14 @@ impl Encoder {
         self.silent_runs.clear();
     }
 
+    /// Any number of conditional branches, the last of which led to `next`.
     #[inline(always)]
     pub fn conditionals(&mut self, outcomes: Outcomes, next: u64) {
         self.packets.outcomes(outcomes);
-        self.landed(next);
+        // Whether there are any is hard to predict.
+        let kept = select_unpredictable(outcomes.is_empty(), self.silent_runs.len(), 0);
+        self.silent_runs.truncate(kept);
+        self.run_start = select_unpredictable(outcomes.is_empty(), self.run_start, next);
     }
 
     /// A direct jump or call.

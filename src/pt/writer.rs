@@ -9,24 +9,31 @@ const BATCH: u32 = 6 * SHORT_TNT_BITS;
 
 /// Whether each of a few conditional branches was taken, with the latest in the lowest bit.
 #[derive(Clone, Copy)]
+#[repr(Rust, packed)]
 pub struct Outcomes {
     bits: u16,
-    count: u16,
+    count: u8,
 }
 
 impl Outcomes {
+    pub const NONE: Self = Self { bits: 0, count: 0 };
+
     pub fn one(taken: bool) -> Self {
         let bits = taken.into();
         Self { bits, count: 1 }
     }
 
-    /// `None` if that would be too many.
-    pub fn followed_by(self, more: Self) -> Option<Self> {
-        let count = self.count + more.count;
-        (u32::from(count) <= u16::BITS).then(|| Self {
-            bits: self.bits << more.count | more.bits,
-            count,
-        })
+    pub fn is_empty(self) -> bool {
+        self.count == 0
+    }
+
+    pub fn is_full(self) -> bool {
+        u32::from(self.count) == u16::BITS
+    }
+
+    /// They must not be full.
+    pub fn push(&mut self, taken: bool) {
+        (self.bits, self.count) = (self.bits << 1 | u16::from(taken), self.count + 1);
     }
 }
 

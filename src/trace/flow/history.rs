@@ -237,9 +237,11 @@ impl History {
     }
 
     pub fn paths_in(&self, positions: Range<u64>) -> impl Iterator<Item = PathId> {
-        let words = self.ring.words();
-        let word_at = |position| words[position as usize & (words.len() - 1)].load(Relaxed);
-        positions.map(word_at).filter_map(PathId::of_word)
+        let mut records = self.records_in(positions);
+        let before_wrap = records.next_words();
+        records.skip_words(before_wrap.len());
+        let words = before_wrap.iter().chain(records.next_words());
+        words.filter_map(|word| PathId::of_word(word.load(Relaxed)))
     }
 }
 
@@ -249,17 +251,23 @@ pub struct Records<'a> {
     head: u64,
 }
 
-impl Records<'_> {
+impl<'a> Records<'a> {
     #[inline]
     fn peek(&self) -> Option<u32> {
         let index = self.position as usize & (self.words.len() - 1);
         (self.position < self.head).then(|| self.words[index].load(Relaxed))
     }
 
-    /// The next record's path, if it is a [`Record::Enter`].
-    #[inline]
-    pub fn peek_entry(&self) -> Option<PathId> {
-        PathId::of_word(self.peek()?)
+    /// The words that come next, up to the end of the ring. That of a [`Record::Enter`] is its id.
+    pub fn next_words(&self) -> &'a [AtomicU32] {
+        let words = &self.words[self.position as usize & (self.words.len() - 1)..];
+        &words[..words
+            .len()
+            .min(self.head.saturating_sub(self.position) as usize)]
+    }
+
+    pub fn skip_words(&mut self, count: usize) {
+        self.position += count as u64;
     }
 
     fn payload(&mut self) -> Option<u64> {

@@ -11,7 +11,7 @@ use std::{
 use memmap2::{MmapOptions, MmapRaw};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 
-use super::{huge_pages, prefetch};
+use super::{pages, prefetch};
 
 pub const HUGE_PAGE: usize = 2 << 20;
 
@@ -67,12 +67,21 @@ impl Mapping {
             return false;
         }
         let place = self.place(offset, HUGE_PAGE, 1);
-        huge_pages::if_cheap(|| {
+        pages::if_cheap(|| {
             // The kernel skips a range that has no page yet.
             std::hint::black_box(self.word(offset).load(Relaxed));
             // SAFETY: in bounds, and this advice changes no contents.
             unsafe { libc::madvise(place.cast(), HUGE_PAGE, libc::MADV_COLLAPSE) == 0 }
         })
+    }
+
+    /// Gets the pages of what lies in `range` ready for writing.
+    pub fn populate(&self, range: Range<usize>) {
+        let length = range.end.min(self.used.len()).saturating_sub(range.start);
+        pages::populate(ptr::slice_from_raw_parts(
+            self.place(range.start, length, 1),
+            length,
+        ));
     }
 
     pub fn words(&self, offset: usize, count: usize) -> &[AtomicU32] {

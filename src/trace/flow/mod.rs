@@ -5,9 +5,10 @@
 
 mod clock;
 mod history;
-pub mod huge_pages;
 mod lanes;
+mod leg;
 mod mapping;
+pub mod pages;
 mod passage;
 mod path;
 mod paths;

@@ -1,78 +1,104 @@
-//! What one pass along a path means for the encoder, worked out once and played many times.
+//! The passes from one path to the next, each worked out once and played many times.
+//!
+//! Every record is looked up here. So the table holds only indices, and stays in the CPU's caches.
 
-use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
-use rustc_hash::FxHashMap;
+use super::{Passed, Path, PathId, Paths, history::Records, leg::Leg, prefetch};
+use crate::pt::Encoder;
 
-use super::{BranchKind, Passed, Path, PathId, Paths, history::Records, prefetch};
-use crate::pt::{Encoder, Outcomes};
+const FEWEST_SLOTS: usize = 1 << 10;
+/// In records: how early a pass is asked for from memory. Its slot is asked for twice as early.
+const AHEAD: usize = 8;
+/// The index of a leg whose key no pass has.
+const VACANT: u32 = 0;
 
-const BATCH: usize = 32;
-
-#[derive(Clone, Copy)]
-enum Move {
-    Conditionals(Outcomes, u64),
-    /// Its target counts from the end of the instruction, which keeps a move to two words.
-    Direct {
-        at: u64,
-        length: u8,
-        distance: i32,
-    },
-    PushReturn(u64),
-    Indirect(u64),
-    Return(u64),
-    EnterKernel,
-    Gap(u64),
-}
-
-/// The moves of many passes, in the order in which they were first met. Threads have one each,
-/// which must share no cache line.
-#[derive(Default)]
+/// Threads have one each, which must share no cache line.
 #[repr(align(128))]
 pub struct Passages {
-    /// Those from one path to the next, by both ids.
-    known: FxHashMap<u64, Range<u32>>,
-    moves: Vec<Move>,
+    /// The first leg of each pass, at or after the slot that its key selects.
+    slots: Vec<u32>,
+    /// Of those that are not vacant.
+    count: usize,
+    legs: Vec<Leg>,
 }
 
-fn pair(from: PathId, to: PathId) -> u64 {
-    u64::from(from.0) << 32 | u64::from(to.0)
+impl Default for Passages {
+    fn default() -> Self {
+        Self {
+            slots: vec![VACANT; FEWEST_SLOTS],
+            count: 0,
+            legs: vec![Leg::empty(u64::MAX)],
+        }
+    }
+}
+
+fn key(from: u32, to: u32) -> u64 {
+    u64::from(from) << 32 | u64::from(to)
 }
 
 impl Passages {
+    /// The first slot to try for `key`.
+    #[inline(always)]
+    fn home(&self, key: u64) -> usize {
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        ((u128::from(key.wrapping_mul(GOLDEN_RATIO)) * self.slots.len() as u128) >> 64) as usize
+    }
+
+    /// The slot that holds `key`, or else the vacant one that would.
+    #[inline(always)]
+    fn slot(&self, key: u64) -> usize {
+        let mut slot = self.home(key);
+        while self.legs[self.slots[slot] as usize].key != key && self.slots[slot] != VACANT {
+            slot = (slot + 1) & (self.slots.len() - 1);
+        }
+        slot
+    }
+
     /// Encodes the passes from `from` through the paths that follow, for as long as they are known.
     /// Returns the path that it got to.
+    #[inline(never)]
     pub fn repeat(
         &self,
         paths: &Paths,
-        mut from: PathId,
+        PathId(mut from): PathId,
         records: &mut Records,
         encoder: &mut Encoder,
     ) -> PathId {
-        // Looking up a batch first keeps the cache misses apart from the mispredicted branches.
-        let mut batch = [(from, &[][..]); BATCH];
-        loop {
-            let mut count = 0;
-            while count < BATCH
-                && let Some(to) = records.peek_entry()
-                && let Some(moves) = self.known.get(&pair(from, to))
+        let mut words = records.next_words();
+        let count = words.len();
+        while let Some((to, rest)) = words.split_first() {
+            if let Some(coming) = rest.first_chunk::<{ 2 * AHEAD + 2 }>() {
+                let home = |at: usize| {
+                    self.home(key(coming[at].load(Relaxed), coming[at + 1].load(Relaxed)))
+                };
+                prefetch(self.slots.as_ptr().wrapping_add(home(2 * AHEAD)), 0);
+                let index = self.slots[home(AHEAD)];
+                prefetch(self.legs.as_ptr().wrapping_add(index as usize), 0);
+            }
+            let to = to.load(Relaxed);
+            let first = self.slots[self.slot(key(from, to))];
+            if first == VACANT {
+                break;
+            }
+            if encoder.needs_pc()
+                && let Some(path) = paths.get(PathId(from))
             {
-                let moves = &self.moves[moves.start as usize..moves.end as usize];
-                prefetch(moves.as_ptr(), 0);
-                batch[count] = (from, moves);
-                (from, count) = (to, count + 1);
-                records.next();
+                encoder.run_from(path.start);
             }
-            for &(id, moves) in &batch[..count] {
-                if encoder.needs_pc()
-                    && let Some(path) = paths.get(id)
-                {
-                    encoder.run_from(path.start);
-                }
-                play(moves, encoder);
-            }
-            if count < BATCH {
-                return from;
+            self.play(first as usize, encoder);
+            (from, words) = (to, rest);
+        }
+        records.skip_words(count - words.len());
+        PathId(from)
+    }
+
+    #[inline(always)]
+    fn play(&self, first: usize, encoder: &mut Encoder) {
+        for leg in &self.legs[first..] {
+            leg.play(encoder);
+            if leg.is_last {
+                break;
             }
         }
     }
@@ -85,89 +111,30 @@ impl Passages {
         ids: Option<(PathId, PathId)>,
         encoder: &mut Encoder,
     ) {
-        let first = self.moves.len();
-        for (branch, target) in path.passage(passed, pc) {
-            let (at, next) = (branch.at, branch.next());
-            let is_call = branch.kind == BranchKind::IndirectCall
-                || branch.kind == BranchKind::Call && target != next;
-            if is_call {
-                self.add(first, Move::PushReturn(next));
-            }
-            self.add(
-                first,
-                match branch.kind {
-                    BranchKind::Conditional => {
-                        Move::Conditionals(Outcomes::one(target != next), target)
-                    }
-                    BranchKind::Jump | BranchKind::Call => Move::Direct {
-                        at,
-                        length: branch.length,
-                        distance: target.wrapping_sub(next) as i32,
-                    },
-                    BranchKind::Return => Move::Return(target),
-                    BranchKind::Far if target == next => Move::EnterKernel,
-                    _ => Move::Indirect(target),
-                },
-            );
-        }
-        // An aborted transaction, for one, goes where no branch leads.
-        if !path.can_lead_to(passed, pc) {
-            self.add(first, Move::Gap(path.end));
-        }
+        let (first, key) = (self.legs.len(), ids.map(|(from, to)| key(from.0, to.0)));
+        Leg::add_pass(&mut self.legs, key.unwrap_or(0), path, passed, pc);
         encoder.run_from(path.start);
-        play(&self.moves[first..], encoder);
-        match ids {
-            Some((from, to)) => {
-                let moves = first as u32..self.moves.len() as u32;
-                self.known.insert(pair(from, to), moves);
+        self.play(first, encoder);
+        match key.map(|key| self.slot(key)) {
+            Some(slot) if self.slots[slot] == VACANT => {
+                (self.slots[slot], self.count) = (first as u32, self.count + 1);
             }
-            None => self.moves.truncate(first),
+            _ => self.legs.truncate(first),
+        }
+        if 2 * self.count > self.slots.len() {
+            self.grow();
         }
     }
 
-    /// Adds to the pass whose moves begin at `first`.
-    fn add(&mut self, first: usize, next: Move) {
-        // The encoder needs direct branches only to place an event that comes before any packet.
-        if matches!(
-            next,
-            Move::Conditionals(..) | Move::Indirect(_) | Move::Return(_)
-        ) {
-            while let [.., Move::Direct { .. }] = self.moves[first..] {
-                self.moves.pop();
+    /// The passes that were met first, and so most likely the common ones, get the best slots.
+    fn grow(&mut self) {
+        self.slots = vec![VACANT; 4 * self.slots.len()];
+        self.legs.reserve_exact(self.slots.len());
+        for index in 1..self.legs.len() {
+            let slot = self.slot(self.legs[index].key);
+            if self.slots[slot] == VACANT {
+                self.slots[slot] = index as u32;
             }
-        }
-        if let Move::Conditionals(more, target) = next
-            && let Some(last) = self.moves[first..].last_mut()
-            && let Move::Conditionals(earlier, _) = *last
-            && let Some(all) = earlier.followed_by(more)
-        {
-            *last = Move::Conditionals(all, target);
-        } else {
-            self.moves.push(next);
-        }
-    }
-}
-
-#[inline(always)]
-fn play(moves: &[Move], encoder: &mut Encoder) {
-    for &step in moves {
-        match step {
-            Move::Conditionals(outcomes, next) => encoder.conditionals(outcomes, next),
-            Move::Direct {
-                at,
-                length,
-                distance,
-            } => {
-                encoder.direct(
-                    at,
-                    at.wrapping_add_signed(i64::from(length) + i64::from(distance)),
-                );
-            }
-            Move::PushReturn(address) => encoder.push_return(address),
-            Move::Indirect(target) => encoder.indirect(target),
-            Move::Return(target) => encoder.near_return(target),
-            Move::EnterKernel => encoder.enter_kernel(),
-            Move::Gap(pc) => encoder.gap(pc),
         }
     }
 }

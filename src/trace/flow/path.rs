@@ -1,13 +1,13 @@
 use std::{hash::Hasher, ops::Range};
 
-use iced_x86::{Code, Instruction};
+use iced_x86::Instruction;
 use rustc_hash::FxHasher;
 use smallvec::SmallVec;
 
 use crate::pt::BranchKind;
 
 /// A path goes on at the target of a branch that it follows, and past any other conditional one.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Branch {
     pub at: u64,
     /// Of a direct branch, or where an indirect one is expected to go.
@@ -21,20 +21,27 @@ pub struct Branch {
 }
 
 impl Branch {
+    #[inline]
+    pub fn new(kind: BranchKind, at: u64, length: u8, target: u64, stack_change: i32) -> Self {
+        Self {
+            at,
+            target,
+            length,
+            kind,
+            stack_change,
+            followed: matches!(kind, BranchKind::Jump | BranchKind::Call),
+        }
+    }
+
     /// The instruction as a PT decoder sees it, if that is as a branch.
     pub fn of(instruction: &Instruction) -> Option<Self> {
-        let kind = BranchKind::of(instruction)?;
-        Some(Self {
-            at: instruction.ip(),
-            target: instruction.near_branch_target(),
-            length: instruction.len() as u8,
-            kind,
-            followed: matches!(kind, BranchKind::Jump | BranchKind::Call),
-            stack_change: match instruction.code() {
-                Code::Retnq => 8,
-                _ => instruction.stack_pointer_increment(),
-            },
-        })
+        Some(Self::new(
+            BranchKind::of(instruction)?,
+            instruction.ip(),
+            instruction.len() as u8,
+            instruction.near_branch_target(),
+            instruction.stack_pointer_increment(),
+        ))
     }
 
     pub fn next(&self) -> u64 {

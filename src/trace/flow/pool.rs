@@ -3,15 +3,16 @@
 
 use std::ops::{Index, IndexMut};
 
-use super::prefetch;
+use super::{pages, prefetch};
 
 const CHUNK: usize = 4096;
 /// In bytes. Too many pools grow side by side for the CPU to foresee where.
 const AHEAD: usize = 256;
 
+/// No chunk is longer than [`CHUNK`], and only the open one can be empty.
 pub struct Pool<T> {
-    /// None is empty, or longer than [`CHUNK`].
-    chunks: Vec<Vec<T>>,
+    closed: Vec<Vec<T>>,
+    open: Vec<T>,
 }
 
 /// Where some neighbours lie in a pool.
@@ -24,7 +25,10 @@ pub struct Span {
 
 impl<T> Default for Pool<T> {
     fn default() -> Self {
-        Self { chunks: Vec::new() }
+        Self {
+            closed: Vec::new(),
+            open: Vec::with_capacity(CHUNK),
+        }
     }
 }
 
@@ -32,23 +36,24 @@ impl<T> Pool<T> {
     /// No index is as high as this.
     #[inline]
     pub fn limit(&self) -> u32 {
-        let last = self.chunks.last();
-        last.map_or(0, |last| (self.chunks.len() - 1) * CHUNK + last.len()) as u32
+        (self.closed.len() * CHUNK + self.open.len()) as u32
     }
 
     #[inline]
     fn room_for(&mut self, count: usize) -> &mut Vec<T> {
-        if (self.chunks.last()).is_none_or(|last| last.len() + count > CHUNK) {
+        if self.open.len() + count > CHUNK {
             self.add_chunk();
         }
-        let last = self.chunks.len() - 1;
-        prefetch(self.chunks[last].as_ptr_range().end, AHEAD);
-        &mut self.chunks[last]
+        prefetch(self.open.as_ptr_range().end, AHEAD);
+        &mut self.open
     }
 
     #[cold]
+    #[inline(never)]
     fn add_chunk(&mut self) {
-        self.chunks.push(Vec::with_capacity(CHUNK));
+        let mut fresh = Vec::with_capacity(CHUNK);
+        pages::populate(fresh.spare_capacity_mut());
+        self.closed.push(std::mem::replace(&mut self.open, fresh));
     }
 
     /// Returns the item's index.
@@ -64,25 +69,33 @@ impl<T> Pool<T> {
     where
         T: Copy,
     {
-        if !items.is_empty() {
-            self.room_for(items.len()).extend_from_slice(items);
-        }
+        self.room_for(items.len()).extend_from_slice(items);
         Span {
             first: self.limit() - items.len() as u32,
             count: items.len() as u16,
         }
     }
 
+    /// The chunk that would hold `index`, and its place in there.
+    #[inline]
+    fn locate(&self, index: u32) -> (&[T], usize) {
+        let index = index as usize;
+        let chunk = self.closed.get(index / CHUNK).unwrap_or(&self.open);
+        (chunk, index % CHUNK)
+    }
+
     #[inline]
     pub fn get(&self, index: u32) -> Option<&T> {
-        let index = index as usize;
-        self.chunks.get(index / CHUNK)?.get(index % CHUNK)
+        let (chunk, place) = self.locate(index);
+        chunk.get(place).filter(|_| index < self.limit())
     }
 
     /// The last item that `is_early`, if all such come before the others.
     pub fn last_of(&self, is_early: impl Fn(&T) -> bool) -> Option<&T> {
-        let after = self.chunks.partition_point(|chunk| is_early(&chunk[0]));
-        let chunk = self.chunks[..after].last()?;
+        let chunk = match self.open.first() {
+            Some(first) if is_early(first) => &self.open,
+            _ => self.closed[..self.closed.partition_point(|it| is_early(&it[0]))].last()?,
+        };
         chunk[..chunk.partition_point(is_early)].last()
     }
 }
@@ -92,14 +105,16 @@ impl<T> Index<u32> for Pool<T> {
 
     #[inline]
     fn index(&self, index: u32) -> &T {
-        &self.chunks[index as usize / CHUNK][index as usize % CHUNK]
+        let (chunk, place) = self.locate(index);
+        &chunk[place]
     }
 }
 
 impl<T> IndexMut<u32> for Pool<T> {
     #[inline]
     fn index_mut(&mut self, index: u32) -> &mut T {
-        &mut self.chunks[index as usize / CHUNK][index as usize % CHUNK]
+        let index = index as usize;
+        &mut self.closed.get_mut(index / CHUNK).unwrap_or(&mut self.open)[index % CHUNK]
     }
 }
 
@@ -108,10 +123,8 @@ impl<T> Index<Span> for Pool<T> {
 
     #[inline]
     fn index(&self, Span { first, count }: Span) -> &[T] {
-        match self.chunks.get(first as usize / CHUNK) {
-            Some(chunk) => &chunk[first as usize % CHUNK..][..count.into()],
-            None => &[],
-        }
+        let (chunk, place) = self.locate(first);
+        &chunk[place..][..count.into()]
     }
 }
 

@@ -1,11 +1,12 @@
 //! Turns the newest part of a history into PT.
 
 use std::{
+    hint::cold_path,
     iter::{from_fn, successors},
     ops::Range,
     sync::{
-        LazyLock, Mutex, OnceLock,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        LazyLock, Mutex,
+        atomic::{AtomicU8, AtomicU64, Ordering::Relaxed},
         mpsc,
     },
     thread,
@@ -24,6 +25,10 @@ const LARGEST_PIECE: u64 = 1 << 15;
 const SMALLEST_SHARE: u64 = 1 << 17;
 const MOST_HELPERS: usize = 7;
 
+const UNCHECKED: u8 = 0;
+const CURRENT: u8 = 1;
+const STALE: u8 = 2;
+
 static CPUS: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
@@ -33,8 +38,8 @@ pub struct Replay<'a> {
     target: &'a Target,
     clock: &'a Clock,
     source: Source,
-    /// For each path, whether its code is unchanged, once we have looked.
-    current: Vec<OnceLock<bool>>,
+    /// Of each path's code.
+    states: Vec<AtomicU8>,
     /// Those that each of the threads has met.
     passages: [Passages; 1 + MOST_HELPERS],
 }
@@ -43,7 +48,7 @@ pub struct Replay<'a> {
 struct Job<'a> {
     history: &'a History,
     paths: &'a Paths,
-    current: &'a [OnceLock<bool>],
+    states: &'a [AtomicU8],
     framing: Framing,
     /// Converts ticks, if the stream is to have timestamps.
     nanoseconds: Option<&'a (dyn Fn(u64) -> u64 + Sync)>,
@@ -64,7 +69,7 @@ impl<'a> Replay<'a> {
             target,
             clock,
             source: Source::default(),
-            current: vec![OnceLock::new(); paths.id_limit()],
+            states: Vec::from_iter((0..paths.id_limit()).map(|_| UNCHECKED.into())),
             passages: Default::default(),
         }
     }
@@ -81,7 +86,7 @@ impl<'a> Replay<'a> {
         let job = &Job {
             history,
             paths: self.paths,
-            current: &self.current,
+            states: &self.states,
             framing,
             nanoseconds: timed.then_some(&nanoseconds),
         };
@@ -153,18 +158,27 @@ fn join(mut pieces: Vec<(u64, Stream)>, size: u64) -> Stream {
 impl Job<'_> {
     /// Clients decode against the code that is in memory now, so other code must become a gap.
     fn check_code(&self, positions: Range<u64>, source: &mut Source, target: &Target) {
-        for id in self.history.paths_in(positions) {
-            if let Some(current) = self.current.get(id.0 as usize) {
-                let read = |address, code: &mut [u8]| source.read(target, address, code);
-                current.get_or_init(|| self.paths.get(id).is_some_and(|it| it.is_current(read)));
+        let mut check = |id| {
+            let read = |address, code: &mut [u8]| source.read(target, address, code);
+            match self.paths.get(id).is_some_and(|it| it.is_current(read)) {
+                true => CURRENT,
+                false => STALE,
             }
-        }
+        };
+        self.history.paths_in(positions).for_each(|id| {
+            if let Some(state) = self.states.get(id.0 as usize)
+                && state.load(Relaxed) == UNCHECKED
+            {
+                cold_path();
+                state.store(check(id), Relaxed);
+            }
+        });
     }
 
     /// `None` unless the code of the path `id` is still there.
     fn current_path(&self, id: PathId) -> Option<Path<'_>> {
         let path = self.paths.get(id)?;
-        (self.current[id.0 as usize].get() == Some(&true)).then_some(path)
+        (self.states[id.0 as usize].load(Relaxed) == CURRENT).then_some(path)
     }
 
     /// The last pc that the thread is known to have reached.

@@ -187,6 +187,7 @@ impl Arena {
         };
         area.set(Slot::Base, area.base);
         area.set(Slot::Header, self.header_address);
+        area.set(Slot::RingSize, 4 * self.ring_capacity as u64);
         area.set(Slot::Index, area.index as u64);
         let ring = Ring::new(area.mapping.clone(), area.offset, self.ring_capacity);
         Ok((area, ring))

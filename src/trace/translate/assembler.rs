@@ -84,14 +84,21 @@ impl Assembler {
         self.marks.add(self.here(), recipe);
     }
 
-    /// Writes the program's instructions at `pc` unchanged. Whatever follows needs a new mark.
-    pub fn copy_instructions(&mut self, bytes: &[u8], pc: u64, state: &Recipe) {
+    /// `state` holds at the next instruction, which stands for the program's at `pc`, and at any that
+    /// are copied with it. Whatever follows those needs a new mark.
+    #[inline]
+    pub fn mark_as_copy(&mut self, pc: u64, state: &Recipe) {
         if self.copy_continues != Some((self.here(), pc)) || self.marks.has_one_at(self.here()) {
             self.mark(Recipe {
                 pc: Pc::Copied(pc),
                 ..*state
             });
         }
+    }
+
+    /// Writes the program's instructions at `pc` unchanged.
+    pub fn copy_instructions(&mut self, bytes: &[u8], pc: u64, state: &Recipe) {
+        self.mark_as_copy(pc, state);
         self.raw(bytes);
         self.copy_continues = Some((self.here(), pc + bytes.len() as u64));
     }
@@ -186,16 +193,17 @@ impl Assembler {
     }
 
     /// `lea to, [from + offset]`
+    #[inline(always)]
     pub fn add(&mut self, to: Gpr, from: Gpr, offset: i32) {
         let rex = REX_W | to.high() << 2 | from.high();
-        let (mode, length) = if i8::try_from(offset).is_ok() {
-            (0x40, 1)
-        } else {
-            (0x80, 4)
-        };
+        let short = i8::try_from(offset);
+        let mode = if short.is_ok() { 0x40 } else { 0x80 };
         self.raw(&[rex, 0x8d, mode | to.low() << 3 | from.low()]);
         self.raw(if from == RSP { &[0x24] } else { &[] });
-        self.raw(&offset.to_le_bytes()[..length]);
+        match short {
+            Ok(offset) => self.raw(&offset.to_le_bytes()),
+            Err(_) => self.raw(&offset.to_le_bytes()),
+        }
     }
 
     /// `lea rcx, [rcx + r10]`

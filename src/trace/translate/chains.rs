@@ -37,6 +37,7 @@ pub struct Chains {
 impl Chains {
     /// Every chain ends at the address `miss`.
     pub fn new(memory: Arc<Mapping>, base: u32, miss: u32) -> Self {
+        memory.populate(0..JUMP_TABLE_SIZE);
         let page = u64::from(miss).to_le_bytes().repeat(512);
         for offset in (0..JUMP_TABLE_SIZE).step_by(page.len()) {
             memory.write(offset, &page);

@@ -1,6 +1,8 @@
 //! Which of the program's code each fragment depends on.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
 
 use super::{Key, plan::pages_of};
 use crate::trace::flow::{Path, PathId, Paths, Pool, Span};
@@ -42,7 +44,7 @@ pub struct Fragments {
     all: Pool<(Key, u32, Span)>,
     parts: Pool<Part>,
     /// Those that have code on each page, and perhaps some that are gone.
-    by_page: BTreeMap<u64, Vec<u32>>,
+    by_page: FxHashMap<u64, Vec<u32>>,
 }
 
 impl Fragments {
@@ -63,7 +65,15 @@ impl Fragments {
         if near.is_empty() {
             return;
         }
-        for (_, dependents) in self.by_page.range_mut(pages_of(near)) {
+        let pages = pages_of(near);
+        let pages = match pages.end() - pages.start() < self.by_page.len() as u64 {
+            true => Vec::from_iter(pages),
+            false => Vec::from_iter(self.by_page.keys().copied().filter(|it| pages.contains(it))),
+        };
+        for page in pages {
+            let Some(dependents) = self.by_page.get_mut(&page) else {
+                continue;
+            };
             dependents.retain(|&index| {
                 let (key, body, parts) = self.all[index];
                 let parts = &self.parts[parts];

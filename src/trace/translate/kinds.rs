@@ -1,7 +1,8 @@
 //! What the planner must know of a single instruction.
 
 use iced_x86::{
-    Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+    Code, ConditionCode, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
+    OpKind, Register,
 };
 
 /// The rest are stepped in place, with the program's own registers.
@@ -32,6 +33,12 @@ pub fn is_translatable(instruction: &Instruction) -> bool {
     // It may set one of `UNTRANSLATABLE_FLAGS`.
     let loads_flags = matches!(instruction.code(), Code::Popfq | Code::Popfw);
     flow_is_known && !touches_gs && !loads_flags
+}
+
+/// The low nibble of the opcode of a `jcc`.
+pub fn condition_of(instruction: &Instruction) -> Option<u8> {
+    let condition = || instruction.condition_code() as u8 - ConditionCode::o as u8;
+    instruction.is_jcc_short_or_near().then(condition)
 }
 
 /// Whether it stores to anything but the stack.

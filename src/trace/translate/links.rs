@@ -26,6 +26,9 @@ pub const TABLES_SIZE: usize = OCCUPIED_TABLE + TABLE_ENTRIES;
 /// Code that grows past a multiple of this is likely to grow much more.
 const WORTH_A_HUGE_PAGE: usize = 128 << 10;
 
+/// Small pages are got this many bytes at a time, as many as one fault of the program's then maps.
+const BATCH: usize = 64 << 10;
+
 /// Where a fragment is entered.
 #[derive(Clone, Copy, Debug)]
 pub struct Doors {
@@ -93,6 +96,10 @@ impl Links {
                 let end = offset + bytes.len();
                 if offset / WORTH_A_HUGE_PAGE != end / WORTH_A_HUGE_PAGE {
                     self.memory.use_huge_page(end - end % HUGE_PAGE);
+                }
+                if offset / BATCH != end / BATCH {
+                    let start = end - end % BATCH;
+                    self.memory.populate(start..start + BATCH);
                 }
                 self.memory.write(offset, bytes);
             });

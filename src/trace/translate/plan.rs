@@ -2,11 +2,11 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use iced_x86::{Code, Decoder, DecoderOptions, Instruction};
+use iced_x86::{Decoder, DecoderOptions, Instruction};
 
 use super::{
     Calls, Entry, Key,
-    kinds::{is_translatable, may_change_code},
+    kinds::{condition_of, is_translatable, may_change_code},
     links::Links,
     operands::Needs,
     regions::{self, Regions},
@@ -39,14 +39,21 @@ pub struct Route {
 
 /// An instruction that cannot be copied as it is.
 pub struct Step {
-    pub instruction: Instruction,
     /// Its place in [`Plan::code`].
     pub bytes: Range<usize>,
+    pub branch: Option<Branch>,
+    /// The low nibble of the opcode of a `jcc`.
+    pub condition: Option<u8>,
+    pub pairing: Pairing,
+    /// Its index in [`Plan::decoded`], unless it is a direct branch or a return.
+    pub decoded: u32,
+}
+
+pub struct Decoded {
+    pub instruction: Instruction,
     /// Where the displacement of a rip-relative operand lies within it.
     pub displacement_offset: usize,
     pub needs: Needs,
-    pub branch: Option<Branch>,
-    pub pairing: Pairing,
 }
 
 /// How an instruction takes part in paired calls.
@@ -71,10 +78,19 @@ pub enum Ending {
     BeforeSyscall(Key),
 }
 
+#[derive(Clone, Copy)]
+enum Found {
+    Invalid,
+    Untranslatable,
+    Branch(Branch, Option<u8>),
+    Other { is_plain: bool, ends_fragment: bool },
+}
+
 #[derive(Default)]
 pub struct Plan {
     pub calls: Calls,
     pub steps: Vec<Step>,
+    pub decoded: Vec<Decoded>,
     pub code: Vec<u8>,
     /// The numbers of the pages that the code is from.
     pub pages: Vec<u64>,
@@ -103,6 +119,7 @@ impl Plan {
         let region = regions.at(key.pc)?;
         links.expect(key);
         self.steps.clear();
+        self.decoded.clear();
         self.code.clear();
         self.pages.clear();
         self.turns.clear();
@@ -156,76 +173,56 @@ impl Plan {
             true => target.read_some(start, &mut buffer[..wanted]),
             false => self.source.read(target, start, &mut buffer[..wanted]),
         };
-        let mut decoder = Decoder::with_ip(64, &buffer[..length], start, DecoderOptions::NONE);
-        let (mut instruction, mut taken) = (Instruction::new(), 0);
+        let (code, mut taken) = (&buffer[..length], 0);
         let outcome = loop {
-            while self.instructions_left > 0
-                && !self.guarded
-                && let Some(plain) = skim::plain_length(&buffer[taken..length])
-            {
-                taken += plain;
-                self.instructions_left -= 1;
+            if !self.guarded {
+                taken += self.skip_plain(&code[taken..]);
             }
             let pc = start + taken as u64;
-            if self.instructions_left == 0 || decoder.set_position(taken).is_err() {
+            if self.instructions_left == 0 {
                 break Err(Ending::Goto(pc));
             }
-            decoder.set_ip(pc);
-            decoder.decode_out(&mut instruction);
-            if instruction.is_invalid() && taken > 0 {
-                // It may only have been cut off by the buffer.
-                break Ok(pc);
-            }
-            let needs = Needs::of(&instruction);
-            if !is_translatable(&instruction)
-                || !needs.can_be_met(&instruction)
-                || rseq::is_announced_by(target, &instruction)
-            {
-                break Err(Ending::Goto(pc));
-            }
-            if instruction.code() == Code::Syscall
-                && !(key.entry.is_syscall() && first + taken == 0)
-            {
-                let entry = match crosses && taken == 0 {
-                    true => Entry::CrossingSyscall,
-                    false => Entry::Syscall,
-                };
-                break Err(Ending::BeforeSyscall(Key::new(pc, entry)));
-            }
-            let bytes = first + taken..first + decoder.position();
-            taken = decoder.position();
-            self.instructions_left -= 1;
-
-            let mut branch = Branch::of(&instruction);
-            if let Some(branch) = branch {
-                links.expect(Key::new(branch.target, Entry::Direct));
-            }
-            let pairing = branch.map_or(Pairing::None, |it| self.pairing(links, &it));
-            let outcome = match &mut branch {
-                Some(_) if pairing == Pairing::First => {
-                    if self.code.len() + taken < LONG_FRAGMENT {
-                        self.instructions_left = MOST_INSTRUCTIONS;
-                    }
-                    None
+            let offset = first + taken;
+            let (length, found) = match skim::branch(&code[taken..], pc) {
+                Some((branch, condition)) => {
+                    (branch.length.into(), Found::Branch(branch, condition))
                 }
-                Some(_) if pairing != Pairing::None => Some(Err(Ending::Branch)),
-                Some(branch) => self.steer(target, within, &instruction, branch),
-                None if self.guarded && may_change_code(&instruction) => {
-                    Some(Err(Ending::Goto(instruction.next_ip())))
-                }
-                None => None,
+                None => self.decode(target, &code[taken..], pc),
             };
-            let is_relative = instruction.is_ip_rel_memory_operand();
-            if branch.is_some() || is_relative || !needs.are_none() {
-                let offsets = is_relative.then(|| decoder.get_constant_offsets(&instruction));
-                self.steps.push(Step {
-                    instruction,
-                    bytes,
-                    displacement_offset: offsets.map_or(0, |it| it.displacement_offset()),
-                    needs,
-                    branch,
-                    pairing,
-                });
+            let (branch, condition) = match found {
+                // It may only have been cut off by the buffer.
+                Found::Invalid if taken > 0 => break Ok(pc),
+                Found::Invalid | Found::Untranslatable => break Err(Ending::Goto(pc)),
+                Found::Branch(branch, _)
+                    if branch.kind == BranchKind::Far
+                        && !(key.entry.is_syscall() && offset == 0) =>
+                {
+                    let entry = match crosses && taken == 0 {
+                        true => Entry::CrossingSyscall,
+                        false => Entry::Syscall,
+                    };
+                    break Err(Ending::BeforeSyscall(Key::new(pc, entry)));
+                }
+                Found::Branch(branch, condition) => (Some(branch), condition),
+                Found::Other { .. } => (None, None),
+            };
+            taken += length;
+            self.instructions_left -= 1;
+            let mut step = Step {
+                bytes: offset..offset + length,
+                branch,
+                condition,
+                pairing: Pairing::None,
+                decoded: (self.decoded.len() as u32).wrapping_sub(1),
+            };
+            let outcome = match found {
+                Found::Other { ends_fragment, .. } => {
+                    ends_fragment.then_some(Err(Ending::Goto(pc + length as u64)))
+                }
+                _ => self.pass(target, links, within, &mut step),
+            };
+            if !matches!(found, Found::Other { is_plain: true, .. }) {
+                self.steps.push(step);
             }
             if let Some(outcome) = outcome {
                 break outcome;
@@ -239,6 +236,74 @@ impl Plan {
             }
         }
         outcome
+    }
+
+    /// Counts the plain instructions that `code` begins with, and returns their length.
+    #[inline]
+    fn skip_plain(&mut self, code: &[u8]) -> usize {
+        let (mut rest, mut left) = (code, self.instructions_left);
+        while left > 0
+            && let Some(length) = skim::plain_length(rest)
+        {
+            (rest, left) = (&rest[length..], left - 1);
+        }
+        self.instructions_left = left;
+        code.len() - rest.len()
+    }
+
+    /// Returns the length of the instruction that `code` begins with, and what it is.
+    #[inline(never)]
+    fn decode(&mut self, target: &Target, code: &[u8], pc: u64) -> (usize, Found) {
+        let mut decoder = Decoder::with_ip(64, code, pc, DecoderOptions::NONE);
+        let instruction = decoder.decode();
+        let needs = Needs::of(&instruction);
+        if instruction.is_invalid() {
+            return (0, Found::Invalid);
+        }
+        if !is_translatable(&instruction)
+            || !needs.can_be_met(&instruction)
+            || rseq::is_announced_by(target, &instruction)
+        {
+            return (0, Found::Untranslatable);
+        }
+        let is_relative = instruction.is_ip_rel_memory_operand();
+        let offsets = is_relative.then(|| decoder.get_constant_offsets(&instruction));
+        self.decoded.push(Decoded {
+            instruction,
+            displacement_offset: offsets.map_or(0, |it| it.displacement_offset()),
+            needs,
+        });
+        let found = match Branch::of(&instruction) {
+            Some(branch) => Found::Branch(branch, condition_of(&instruction)),
+            None => Found::Other {
+                is_plain: !is_relative && needs.are_none(),
+                ends_fragment: self.guarded && may_change_code(&instruction),
+            },
+        };
+        (instruction.len(), found)
+    }
+
+    /// Decides how the branch in `step` is made, and how the run ends there, if it does.
+    fn pass(
+        &mut self,
+        target: &Target,
+        links: &Links,
+        within: &Range<u64>,
+        step: &mut Step,
+    ) -> Option<Result<u64, Ending>> {
+        let branch = step.branch.as_mut()?;
+        links.expect(Key::new(branch.target, Entry::Direct));
+        step.pairing = self.pairing(links, branch);
+        match step.pairing {
+            Pairing::None => self.steer(target, within, branch, step.condition.is_some()),
+            Pairing::First => {
+                if step.bytes.end < LONG_FRAGMENT {
+                    self.instructions_left = MOST_INSTRUCTIONS;
+                }
+                None
+            }
+            _ => Some(Err(Ending::Branch)),
+        }
     }
 
     fn pairing(&self, links: &Links, branch: &Branch) -> Pairing {
@@ -261,8 +326,8 @@ impl Plan {
         &mut self,
         target: &Target,
         within: &Range<u64>,
-        instruction: &Instruction,
         branch: &mut Branch,
+        is_jcc: bool,
     ) -> Option<Result<u64, Ending>> {
         let stop = Err(Ending::Goto(branch.next()));
         Some(match branch.kind {
@@ -270,7 +335,7 @@ impl Plan {
             BranchKind::Conditional => match self.turn(branch.at) {
                 Some(to) if to == branch.next() => return None,
                 // `loop` and `jrcxz` have no opposite.
-                Some(to) if to == branch.target && instruction.is_jcc_short_or_near() => {
+                Some(to) if to == branch.target && is_jcc => {
                     branch.followed = true;
                     Ok(to)
                 }
@@ -300,7 +365,7 @@ impl Plan {
         regions: &'a Regions,
         key: Key,
     ) -> Option<(u64, &'a Range<u64>)> {
-        let at = self.steps.last()?.instruction.ip();
+        let at = self.steps.last()?.branch?.at;
         // A wrong guess leads to the fragment that begins with the branch, which must not guess.
         let to = self.turn(at).filter(|_| at != key.pc)?;
         let region = regions.at(to).filter(|it| regions::is_settled(it))?;
@@ -319,9 +384,7 @@ impl Plan {
         }
         let mut code = [0; 16];
         let length = self.source.read(target, branch.target, &mut code);
-        let callee = Decoder::new(64, &code[..length], DecoderOptions::NONE);
-        let first = callee.into_iter().find(|it| it.code() != Code::Endbr64);
-        first.is_some_and(|first| first.code() == Code::Jmp_rm64)
+        skim::is_plt_entry(&code[..length])
     }
 }
 

@@ -7,7 +7,10 @@
 use std::{arch::global_asm, slice};
 
 use super::syscalls::Screen;
-use crate::trace::flow::{PAYLOAD_TAG, TIME_HEAD};
+use crate::{
+    process::PAGE_SIZE,
+    trace::flow::{PAYLOAD_TAG, TIME_HEAD},
+};
 
 /// A thread's variables, as offsets from its GS base. Its ring begins at that base.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +51,9 @@ pub enum Slot {
     EditedFrame = -168,
     /// The pc that belongs there.
     FramePc = -176,
+    /// In bytes: the ring's size, and the last place in it that the thread has touched ahead.
+    RingSize = -184,
+    Touched = -192,
 }
 
 /// Offsets from the GS base of two tables below the slots, both indexed by bits 4 to 11 of rsp.
@@ -72,6 +78,8 @@ pub mod header {
     pub const ARMED: usize = 4;
     /// The CPU that the server last ran on.
     pub const SERVER_CPU: usize = 8;
+    /// How many bytes ahead in its ring a waiting thread may touch pages.
+    pub const TOUCH_AHEAD: usize = 12;
     /// A robust futex, which the kernel marks if the server dies.
     pub const OWNER: usize = 64;
     /// One bit for each thread that has a question.
@@ -203,21 +211,42 @@ global_asm!(
     "mov rdi, gs:[{header}]",
     "mov rax, gs:[{index}]",
     "lock bts qword ptr [rdi + {pending}], rax",
-    "mov ecx, gs:[{spins}]",
     // Look first, which leaves the cache line shared.
     "xor eax, eax",
     "cmp [rdi + {armed}], eax",
-    "je 21f",
+    "je 26f",
     "xchg [rdi + {armed}], eax",
     "test eax, eax",
-    "jz 21f",
+    "jz 26f",
     "add rdi, {bell}",
     "lock inc dword ptr [rdi]",
     "mov esi, {futex_wake}",
     "mov edx, 1",
     "mov eax, {sys_futex}",
     "syscall",
+    // With nothing else to do, take the fault for a page that the ring will need. Keep within
+    // twice what has been written, and within the header's distance.
+    "26:",
+    "mov ecx, gs:[{shift}]",
+    "mov rdx, gs:[{cursor}]",
+    "shr rdx, cl",
+    "shl rdx, 2",
+    "mov rax, gs:[{touched}]",
+    "cmp rax, rdx",
+    "cmovb rax, rdx",
+    "add rax, {page_size}",
+    "mov rdi, gs:[{header}]",
+    "mov esi, [rdi + {touch_ahead}]",
+    "cmp rsi, rdx",
+    "cmova rsi, rdx",
+    "add rdx, rsi",
+    "cmp rdx, gs:[{ring_size}]",
+    "cmova rdx, gs:[{ring_size}]",
     "mov ecx, gs:[{spins}]",
+    "cmp rax, rdx",
+    "jae 21f",
+    "or byte ptr gs:[rax], 0",
+    "mov gs:[{touched}], rax",
     // Poll briefly.
     "21:",
     "cmp dword ptr gs:[{answer}], {asleep}",
@@ -320,6 +349,10 @@ global_asm!(
     after_sigreturn = const Slot::AfterSigreturn as i32,
     edited_frame = const Slot::EditedFrame as i32,
     frame_pc = const Slot::FramePc as i32,
+    ring_size = const Slot::RingSize as i32,
+    touched = const Slot::Touched as i32,
+    touch_ahead = const header::TOUCH_AHEAD,
+    page_size = const PAGE_SIZE,
     frame_rip = const in_frame(libc::REG_RIP),
     frame_flags = const in_frame(libc::REG_EFL),
     frame_cs = const in_frame(libc::REG_CSGSFS),

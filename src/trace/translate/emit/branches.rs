@@ -40,17 +40,10 @@ impl<'a> Emitter<'a> {
         self.workspace
             .binder
             .restore_cursor(self.code, &mut path.state);
-        self.code.mark(path.state);
+        self.code.mark_as_copy(branch.at, &path.state);
         let exit = Key::new(branch.exit().unwrap_or_default(), Entry::Direct);
-        let bytes = &self.plan.code[step.bytes.clone()];
-        if step.instruction.is_jcc_short_or_near() {
-            let displacement_size = if step.instruction.is_jcc_short() {
-                1
-            } else {
-                4
-            };
+        if let Some(condition) = step.condition {
             // Conditions come in pairs of opposites.
-            let condition = bytes[bytes.len() - displacement_size - 1] & 0xf;
             self.side_exit(
                 path,
                 step,
@@ -60,6 +53,7 @@ impl<'a> Emitter<'a> {
             path.pass(branch, &self.plan.code);
         } else {
             // `loop` and `jrcxz` reach only 127 bytes.
+            let bytes = &self.plan.code[step.bytes.clone()];
             let to_exit = self.code.skip(&bytes[..bytes.len() - 1]);
             path.pass(branch, &self.plan.code);
             self.code.mark(path.state);
@@ -130,8 +124,8 @@ impl<'a> Emitter<'a> {
     /// Puts the cursor in place, and into r10 the target, unless that is on the stack.
     pub(super) fn load_target(&mut self, path: &mut Open, step: &Step, branch: Branch) {
         if branch.kind != BranchKind::Return {
-            let mut load = step.instruction;
-            let needs = step.needs;
+            let decoded = &self.plan.decoded[step.decoded as usize];
+            let (mut load, needs) = (decoded.instruction, decoded.needs);
             self.workspace
                 .binder
                 .bind(self.code, &mut path.state, &mut load, needs);

@@ -43,9 +43,7 @@ impl<'a> Emitter<'a> {
     /// slip past the place where the time is due, and `loop` cannot count as not having run.
     pub(super) fn can_mark_exit(&self, step: &Step) -> bool {
         let is_guess = step.branch.is_some_and(|it| it.kind.is_indirect());
-        self.plan.is_routed
-            && !self.mode.timed
-            && (is_guess || step.instruction.is_jcc_short_or_near())
+        self.plan.is_routed && !self.mode.timed && (is_guess || step.condition.is_some())
     }
 
     /// Leaves `path`, which has yet to pass the branch in `step`, for `key`.

@@ -65,6 +65,8 @@ struct Open {
     key: Key,
     arrival: Passed,
     branches: Vec<Branch>,
+    /// A bit for each of their exits, by its low bits.
+    exits: u128,
     /// Of the runs before `run`.
     fingerprint: Fingerprint,
     /// Its last run in the plan's code, which is still growing.
@@ -74,8 +76,12 @@ struct Open {
 }
 
 impl Open {
+    fn may_lead_to(&self, pc: u64) -> bool {
+        self.exits >> (pc % 128) & 1 != 0
+    }
+
     fn leads_to(&self, pc: u64) -> bool {
-        self.branches.iter().any(|it| it.exit() == Some(pc))
+        self.may_lead_to(pc) && self.branches.iter().any(|it| it.exit() == Some(pc))
     }
 
     /// Extends the last run to `end`, and returns what that adds.
@@ -86,6 +92,7 @@ impl Open {
     /// The path goes on after `branch`, which ends what it has taken of `code`.
     fn pass(&mut self, branch: Branch, code: &[u8]) {
         self.branches.push(branch);
+        self.exits |= branch.exit().map_or(0, |pc| 1 << (pc % 128));
         if branch.followed {
             self.fingerprint.add(&code[self.run.clone()]);
             self.run.start = self.run.end;
@@ -130,9 +137,9 @@ impl Emitter<'_> {
                 Some(branch) => self.branch(&mut path, step, branch),
                 None => self.adapt(&mut path, step),
             };
-            if step.pairing == Pairing::First {
+            if let (Pairing::First, Some(call)) = (step.pairing, step.branch) {
                 self.close(path, end);
-                end = step.instruction.next_ip();
+                end = call.next();
                 path = self.open(Key::new(end, Entry::Indirect), step.bytes.end, false);
             }
         }
@@ -182,6 +189,7 @@ impl Emitter<'_> {
             key,
             arrival,
             branches: std::mem::take(&mut self.workspace.branches),
+            exits: 0,
             fingerprint: Fingerprint::default(),
             run: offset..offset,
             state,
@@ -258,20 +266,21 @@ impl Emitter<'_> {
 
     /// Writes an instruction that does not branch, and returns the pc after it.
     fn adapt(&mut self, path: &mut Open, step: &Step) -> u64 {
-        let instruction = &step.instruction;
+        let decoded = &self.plan.decoded[step.decoded as usize];
+        let instruction = &decoded.instruction;
         let (pc, next) = (instruction.ip(), instruction.next_ip());
-        if step.needs.are_none() {
+        if decoded.needs.are_none() {
             let bytes = &self.plan.code[step.bytes.clone()];
             self.code.copy_instructions(bytes, pc, &path.state);
             let address = instruction.memory_displacement64() as u32;
             let displacement = address.wrapping_sub(self.code.here());
-            (self.code).amend(bytes.len() - step.displacement_offset, displacement);
+            (self.code).amend(bytes.len() - decoded.displacement_offset, displacement);
             path.reach(next);
             return next;
         }
         let (mut instruction, needs) = match as_constant(instruction) {
             Some(constant) => (constant, Needs::of(&constant)),
-            None => (*instruction, step.needs),
+            None => (*instruction, decoded.needs),
         };
         let bindings =
             self.workspace

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::trace::{
     flow::PathId,
@@ -44,7 +44,7 @@ impl Sprawl {
 
 /// `None` if the sample does not tell.
 pub fn suited_to(sample: &[PathId]) -> Option<Calls> {
-    let mut paths = FxHashSet::default();
+    let mut paths = FxHashSet::with_capacity_and_hasher(SPRAWLING, FxBuildHasher);
     match (sample.iter()).any(|id| paths.insert(id.0) && paths.len() == SPRAWLING) {
         true => Some(Calls::Paired),
         false => (sample.len() >= TELLING).then_some(Calls::Flat),

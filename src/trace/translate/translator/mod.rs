@@ -26,7 +26,7 @@ use crate::{
     },
     trace::{
         Settings,
-        flow::{History, Paths, Record, huge_pages},
+        flow::{History, Paths, Record, pages},
     },
 };
 
@@ -67,7 +67,7 @@ impl Translator {
         if let Some(obstacle) = obstacle(target) {
             return Err(Error::Refused(obstacle.into()));
         }
-        huge_pages::grow_heap();
+        pages::grow_heap();
         let arena = Arena::install(target, settings.code_cache_size, mode.ring_capacity)?;
         let doorbell = Doorbell::new(arena.header.clone())
             .map_err(Error::during("start a thread"))

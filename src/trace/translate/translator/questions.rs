@@ -6,7 +6,7 @@ use super::{Guest, Translator};
 use crate::{
     process::{Patience, Target, x86_64::Syscall},
     trace::{
-        flow::Paths,
+        flow::{Paths, pages},
         translate::{
             Entry, Key, doorbell,
             runtime::{ASLEEP, Slot, header},
@@ -18,12 +18,19 @@ use crate::{
 const BURST_SPINS: u32 = 600;
 /// Waking a thread costs as much as several fragments, so up to this many are translated first.
 const AHEAD_OF_A_SLEEPER: usize = 64;
+/// In bytes of a ring. Its faults would take longer than the code that fills it.
+const TOUCH_AHEAD: u32 = 1 << 20;
 
 impl Translator {
     /// Answers questions, or else works ahead. Says whether there was anything to do.
     pub fn poll(&mut self, target: &Target, paths: &mut Paths, last: bool) -> bool {
         let cpu = nix::sched::sched_getcpu().unwrap_or(0) as u32;
-        for (offset, value) in [(header::SERVER_CPU, cpu), (header::ARMED, last.into())] {
+        let touch_ahead = TOUCH_AHEAD * u32::from(pages::are_small());
+        for (offset, value) in [
+            (header::SERVER_CPU, cpu),
+            (header::TOUCH_AHEAD, touch_ahead),
+            (header::ARMED, last.into()),
+        ] {
             // A needless store would take the cache line from every waiting thread.
             let word = self.arena.header.word(offset);
             if word.load(SeqCst) != value {

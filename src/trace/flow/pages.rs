@@ -1,4 +1,4 @@
-//! Huge pages, for as long as they are cheaper than small ones.
+//! Fresh memory, got cheaply: in huge pages while those are cheaper, and else many pages at a time.
 //!
 //! Translating fills megabytes of fresh memory, whose page faults would take a quarter of its time.
 //! But a virtual machine may have handed its free huge pages to its host, and getting one back costs
@@ -16,6 +16,8 @@ use std::{
 
 use nix::time::ClockId;
 
+use crate::process::PAGE_SIZE;
+
 /// In CPU time. As many small pages cost about half of this.
 const TOO_DEAR: Duration = Duration::from_millis(3);
 
@@ -27,6 +29,7 @@ const STEPS: usize = 4;
 const LARGEST_BLOCK: libc::c_int = 8 << 20;
 
 static ARE_DEAR: AtomicBool = AtomicBool::new(false);
+static GOT_LATEST: AtomicBool = AtomicBool::new(false);
 static HEAP: OnceLock<Range<usize>> = OnceLock::new();
 
 /// Has glibc grow the main heap in advance, so that there is a range to ask huge pages for. That
@@ -44,6 +47,11 @@ pub fn grow_heap() {
     });
 }
 
+/// Whether fresh memory must be expected to come in small pages.
+pub fn are_small() -> bool {
+    !GOT_LATEST.load(Relaxed)
+}
+
 /// Lets `get` try for one huge page, unless an earlier one was too dear, and says whether it got
 /// one. The heap's faults cannot be timed, so it goes by these.
 pub(super) fn if_cheap(get: impl FnOnce() -> bool) -> bool {
@@ -53,6 +61,7 @@ pub(super) fn if_cheap(get: impl FnOnce() -> bool) -> bool {
     let start = cpu_time();
     let got = get();
     let cost = cpu_time().saturating_sub(start);
+    GOT_LATEST.store(got && cost <= TOO_DEAR, Relaxed);
     if cost > TOO_DEAR {
         tracing::debug!("a huge page took {cost:?}, so small ones are used from now on");
         ARE_DEAR.store(true, Relaxed);
@@ -61,6 +70,15 @@ pub(super) fn if_cheap(get: impl FnOnce() -> bool) -> bool {
         advise_heap(libc::MADV_HUGEPAGE);
     }
     got
+}
+
+/// Maps the pages of `memory` for writing, which costs less than a fault for each. Linux before 5.14
+/// leaves them to their faults.
+pub(super) fn populate<T>(memory: *const [T]) {
+    let start = memory.addr() - memory.addr() % PAGE_SIZE as usize;
+    let end = memory.addr() + memory.len() * size_of::<T>();
+    // SAFETY: this advice changes no contents, wherever it points.
+    unsafe { libc::madvise(start as _, end - start, libc::MADV_POPULATE_WRITE) };
 }
 
 fn cpu_time() -> Duration {
