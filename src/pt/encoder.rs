@@ -29,18 +29,14 @@ pub struct Stream {
     pub blocks: Vec<Block>,
 }
 
-impl FromIterator<Stream> for Stream {
-    fn from_iter<T: IntoIterator<Item = Stream>>(pieces: T) -> Self {
-        let mut whole = Self::default();
-        for piece in pieces {
-            let moved = |block: Block| Block {
-                offset: whole.bytes.len() + block.offset,
-                ..block
-            };
-            whole.blocks.extend(piece.blocks.into_iter().map(moved));
-            whole.bytes.extend(piece.bytes);
-        }
-        whole
+impl Stream {
+    pub fn append(&mut self, piece: Self) {
+        let moved = |block: Block| Block {
+            offset: self.bytes.len() + block.offset,
+            ..block
+        };
+        self.blocks.extend(piece.blocks.into_iter().map(moved));
+        self.bytes.extend(piece.bytes);
     }
 }
 
@@ -115,6 +111,7 @@ impl Encoder {
     }
 
     #[cold]
+    #[inline(never)]
     fn enable(&mut self, pc: u64) {
         if self.packets.written() >= self.block_end {
             self.pause(pc);

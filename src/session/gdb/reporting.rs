@@ -132,7 +132,7 @@ impl Session<'_> {
         if !self.features.non_stop {
             self.halt_all();
         } else if self.standing.connections == 1 {
-            self.resume_bystanders();
+            self.resume_all_but_first();
         }
         self.collect_news();
         let plain = |(pid, thread): (Pid, &Thread)| match thread.reason() {

@@ -11,7 +11,7 @@ use crate::{
 
 impl Session<'_> {
     /// Of a process that `--attach` has stopped, non-stop mode wants only the first thread so.
-    pub(super) fn resume_bystanders(&mut self) {
+    pub(super) fn resume_all_but_first(&mut self) {
         for pid in self.process_ids() {
             let Ok(process) = self.debugger.process_mut(pid) else {
                 continue;

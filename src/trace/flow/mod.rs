@@ -26,6 +26,6 @@ pub use mapping::{HUGE_PAGE, Mapping};
 pub use path::{Branch, Fingerprint, Passed, Path};
 pub use paths::{PathId, Paths};
 pub use pool::{Pool, Span};
-pub use prefetch::prefetch;
+pub use prefetch::{prefetch, prefetch_to_read};
 pub use replay::Replay;
 pub use source::Source;

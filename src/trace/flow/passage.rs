@@ -4,7 +4,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Passed, Path, PathId, Paths, history::Records, leg::Leg, prefetch};
+use super::{Passed, Path, PathId, Paths, history::Records, leg::Leg, prefetch_to_read};
 use crate::pt::Encoder;
 
 const FEWEST_SLOTS: usize = 1 << 10;
@@ -72,9 +72,9 @@ impl Passages {
                 let home = |at: usize| {
                     self.home(key(coming[at].load(Relaxed), coming[at + 1].load(Relaxed)))
                 };
-                prefetch(self.slots.as_ptr().wrapping_add(home(2 * AHEAD)), 0);
+                prefetch_to_read(self.slots.as_ptr().wrapping_add(home(2 * AHEAD)));
                 let index = self.slots[home(AHEAD)];
-                prefetch(self.legs.as_ptr().wrapping_add(index as usize), 0);
+                prefetch_to_read(self.legs.as_ptr().wrapping_add(index as usize));
             }
             let to = to.load(Relaxed);
             let first = self.slots[self.slot(key(from, to))];

@@ -90,6 +90,12 @@ impl<T> Pool<T> {
         chunk.get(place).filter(|_| index < self.limit())
     }
 
+    #[inline]
+    pub fn prefetch(&self, index: u32) {
+        let (chunk, place) = self.locate(index);
+        prefetch(chunk.as_ptr().wrapping_add(place), 0);
+    }
+
     /// The last item that `is_early`, if all such come before the others.
     pub fn last_of(&self, is_early: impl Fn(&T) -> bool) -> Option<&T> {
         let chunk = match self.open.first() {

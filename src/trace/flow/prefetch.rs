@@ -9,3 +9,12 @@ pub fn prefetch<T>(place: *const T, distance: usize) {
     // SAFETY: this faults at no address, and a 64-bit CPU that lacks it ignores it.
     unsafe { asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags)) }
 }
+
+/// The same for what will only be read.
+#[inline(always)]
+pub fn prefetch_to_read<T>(place: *const T) {
+    // SAFETY: this faults at no address.
+    unsafe {
+        asm!("prefetcht0 [{}]", in(reg) place.addr(), options(nomem, nostack, preserves_flags))
+    }
+}

@@ -101,30 +101,41 @@ impl<'a> Replay<'a> {
         };
         let [own, others @ ..] = &mut self.passages;
         let mut others = others.iter_mut().take(*CPUS - 1);
-        let (sender, receiver) = mpsc::sync_channel(1);
+        let (sender, receiver) = mpsc::sync_channel(*CPUS + 1);
         let receiver = Mutex::new(receiver);
-        let next_piece = &|| receiver.lock().ok()?.recv().ok();
+        // Asked under the lock, so that whatever has been encoded is newer than what is left out.
+        let is_wanted = &|_: &Range<u64>| length.load(Relaxed) < size;
+        let wait_for_piece = &|| receiver.lock().ok()?.recv().ok().filter(is_wanted);
+        let take_piece = || receiver.try_lock().ok()?.try_recv().ok().filter(is_wanted);
 
         // How many records it takes is unknown, so go backwards piece by piece.
         thread::scope(|scope| {
             let mut has_help = false;
             for positions in backwards(history, (size / 16).clamp(SMALLEST_PIECE, LARGEST_PIECE)) {
-                if length.load(Relaxed) >= size {
+                if !is_wanted(&positions) {
                     break;
                 }
                 let expected = (history.head() - positions.start).max(size / 2);
                 if expected.min(positions.start - history.oldest()) >= SMALLEST_SHARE {
                     for passages in &mut others {
-                        let help = move || from_fn(next_piece).for_each(|it| encode(it, passages));
+                        let help =
+                            move || from_fn(wait_for_piece).for_each(|it| encode(it, passages));
                         has_help |= thread::Builder::new().spawn_scoped(scope, help).is_ok();
                     }
                 }
                 job.check_code(positions.clone(), &mut self.source, self.target);
-                if !has_help || sender.try_send(positions.clone()).is_err() {
+                if !has_help {
                     encode(positions, own);
+                    continue;
+                }
+                while sender.try_send(positions.clone()).is_err() {
+                    if let Some(piece) = take_piece() {
+                        encode(piece, own);
+                    }
                 }
             }
             drop(sender);
+            from_fn(wait_for_piece).for_each(|piece| encode(piece, own));
         });
         join(pieces.into_inner().unwrap_or_default(), size)
     }
@@ -152,7 +163,10 @@ fn join(mut pieces: Vec<(u64, Stream)>, size: u64) -> Stream {
         length += piece.bytes.len() as u64;
         length >= size
     });
-    pieces.drain(first.unwrap_or(0)..).map(|it| it.1).collect()
+    let mut whole = Stream::default();
+    whole.bytes.reserve_exact(length as usize);
+    (pieces.drain(first.unwrap_or(0)..)).for_each(|(_, piece)| whole.append(piece));
+    whole
 }
 
 impl Job<'_> {

@@ -65,6 +65,13 @@ impl Destinations {
         prefetch(&self.buckets[self.bucket(key)], 0);
     }
 
+    /// For when its bucket has arrived.
+    #[inline]
+    pub fn prefetch_first(&self, key: Key) {
+        self.all
+            .prefetch(self.buckets[self.bucket(key)].saturating_sub(1));
+    }
+
     #[inline]
     pub fn get(&self, key: Key) -> Option<&Destination> {
         Some(&self.all[self.find(key)?])

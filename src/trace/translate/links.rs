@@ -121,6 +121,12 @@ impl Links {
         }
     }
 
+    /// `key`, which was expected, is about to be linked to.
+    #[inline]
+    pub fn expect_now(&self, key: Key) {
+        self.destinations.prefetch_first(key);
+    }
+
     /// Code that asks the server how to go on at `key`.
     pub fn stub(&mut self, key: Key) -> u32 {
         let destination = self.destinations.get_or_add(key);

@@ -26,6 +26,7 @@ mod routes;
 mod routines;
 mod runtime;
 mod skim;
+mod step;
 mod syscalls;
 mod translator;
 mod undo;

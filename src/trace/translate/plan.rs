@@ -2,19 +2,17 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use iced_x86::{Decoder, DecoderOptions, Instruction};
-
 use super::{
     Calls, Entry, Key,
-    kinds::{condition_of, is_translatable, may_change_code},
+    kinds::may_change_code,
     links::Links,
-    operands::Needs,
     regions::{self, Regions},
     skim,
+    step::{Fork, Pairing, Step, Unfit},
 };
 use crate::{
     process::{PAGE_SIZE, Target},
-    trace::flow::{Branch, BranchKind, Source, rseq},
+    trace::flow::{Branch, BranchKind, Source},
 };
 
 const MOST_INSTRUCTIONS: usize = 48;
@@ -37,37 +35,6 @@ pub struct Route {
     pub turns: Vec<Turn>,
 }
 
-/// An instruction that cannot be copied as it is.
-pub struct Step {
-    /// Its place in [`Plan::code`].
-    pub bytes: Range<usize>,
-    pub branch: Option<Branch>,
-    /// The low nibble of the opcode of a `jcc`.
-    pub condition: Option<u8>,
-    pub pairing: Pairing,
-    /// Its index in [`Plan::decoded`], unless it is a direct branch or a return.
-    pub decoded: u32,
-}
-
-pub struct Decoded {
-    pub instruction: Instruction,
-    /// Where the displacement of a rip-relative operand lies within it.
-    pub displacement_offset: usize,
-    pub needs: Needs,
-}
-
-/// How an instruction takes part in paired calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pairing {
-    None,
-    /// The first copy of a call. The fragment goes on where that returns.
-    First,
-    /// A later copy, which goes through the first one, at this address.
-    Shared(u32),
-    /// A return, or a call in guarded code, where nothing may run unchecked after it.
-    Alone,
-}
-
 /// What comes after a fragment's last instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -78,19 +45,11 @@ pub enum Ending {
     BeforeSyscall(Key),
 }
 
-#[derive(Clone, Copy)]
-enum Found {
-    Invalid,
-    Untranslatable,
-    Branch(Branch, Option<u8>),
-    Other { is_plain: bool, ends_fragment: bool },
-}
-
 #[derive(Default)]
 pub struct Plan {
     pub calls: Calls,
+    /// The instructions that cannot be copied as they are.
     pub steps: Vec<Step>,
-    pub decoded: Vec<Decoded>,
     pub code: Vec<u8>,
     /// The numbers of the pages that the code is from.
     pub pages: Vec<u64>,
@@ -119,7 +78,6 @@ impl Plan {
         let region = regions.at(key.pc)?;
         links.expect(key);
         self.steps.clear();
-        self.decoded.clear();
         self.code.clear();
         self.pages.clear();
         self.turns.clear();
@@ -148,6 +106,11 @@ impl Plan {
                 Err(ending) => break ending,
             };
         };
+        for step in &self.steps {
+            if let Step::Branch(fork) = step {
+                links.expect_now(Key::new(fork.branch.target, Entry::Direct));
+            }
+        }
         let only_leads_on = matches!(ending, Ending::BeforeSyscall(_));
         (!self.code.is_empty() || only_leads_on).then_some(ending)
     }
@@ -182,46 +145,26 @@ impl Plan {
             if self.instructions_left == 0 {
                 break Err(Ending::Goto(pc));
             }
-            let offset = first + taken;
-            let (length, found) = match skim::branch(&code[taken..], pc) {
-                Some((branch, condition)) => {
-                    (branch.length.into(), Found::Branch(branch, condition))
-                }
-                None => self.decode(target, &code[taken..], pc),
+            let mut step = match Step::read(target, &code[taken..], pc, first + taken) {
+                Ok(step) => step,
+                Err(Unfit::Invalid) if taken > 0 => break Ok(pc),
+                Err(_) => break Err(Ending::Goto(pc)),
             };
-            let (branch, condition) = match found {
-                // It may only have been cut off by the buffer.
-                Found::Invalid if taken > 0 => break Ok(pc),
-                Found::Invalid | Found::Untranslatable => break Err(Ending::Goto(pc)),
-                Found::Branch(branch, _)
-                    if branch.kind == BranchKind::Far
-                        && !(key.entry.is_syscall() && offset == 0) =>
-                {
-                    let entry = match crosses && taken == 0 {
-                        true => Entry::CrossingSyscall,
-                        false => Entry::Syscall,
-                    };
-                    break Err(Ending::BeforeSyscall(Key::new(pc, entry)));
-                }
-                Found::Branch(branch, condition) => (Some(branch), condition),
-                Found::Other { .. } => (None, None),
-            };
-            taken += length;
+            if step.is_syscall() && !(key.entry.is_syscall() && first + taken == 0) {
+                let entry = match crosses && taken == 0 {
+                    true => Entry::CrossingSyscall,
+                    false => Entry::Syscall,
+                };
+                break Err(Ending::BeforeSyscall(Key::new(pc, entry)));
+            }
+            taken = step.bytes().end - first;
             self.instructions_left -= 1;
-            let mut step = Step {
-                bytes: offset..offset + length,
-                branch,
-                condition,
-                pairing: Pairing::None,
-                decoded: (self.decoded.len() as u32).wrapping_sub(1),
+            let outcome = match &mut step {
+                Step::Branch(fork) => self.pass(target, links, within, fork),
+                Step::Other(it) => (self.guarded && may_change_code(&it.instruction))
+                    .then_some(Err(Ending::Goto(start + taken as u64))),
             };
-            let outcome = match found {
-                Found::Other { ends_fragment, .. } => {
-                    ends_fragment.then_some(Err(Ending::Goto(pc + length as u64)))
-                }
-                _ => self.pass(target, links, within, &mut step),
-            };
-            if !matches!(found, Found::Other { is_plain: true, .. }) {
+            if !step.is_plain() {
                 self.steps.push(step);
             }
             if let Some(outcome) = outcome {
@@ -251,53 +194,20 @@ impl Plan {
         code.len() - rest.len()
     }
 
-    /// Returns the length of the instruction that `code` begins with, and what it is.
-    #[inline(never)]
-    fn decode(&mut self, target: &Target, code: &[u8], pc: u64) -> (usize, Found) {
-        let mut decoder = Decoder::with_ip(64, code, pc, DecoderOptions::NONE);
-        let instruction = decoder.decode();
-        let needs = Needs::of(&instruction);
-        if instruction.is_invalid() {
-            return (0, Found::Invalid);
-        }
-        if !is_translatable(&instruction)
-            || !needs.can_be_met(&instruction)
-            || rseq::is_announced_by(target, &instruction)
-        {
-            return (0, Found::Untranslatable);
-        }
-        let is_relative = instruction.is_ip_rel_memory_operand();
-        let offsets = is_relative.then(|| decoder.get_constant_offsets(&instruction));
-        self.decoded.push(Decoded {
-            instruction,
-            displacement_offset: offsets.map_or(0, |it| it.displacement_offset()),
-            needs,
-        });
-        let found = match Branch::of(&instruction) {
-            Some(branch) => Found::Branch(branch, condition_of(&instruction)),
-            None => Found::Other {
-                is_plain: !is_relative && needs.are_none(),
-                ends_fragment: self.guarded && may_change_code(&instruction),
-            },
-        };
-        (instruction.len(), found)
-    }
-
-    /// Decides how the branch in `step` is made, and how the run ends there, if it does.
+    /// Decides how the branch is made, and how the run ends there, if it does.
     fn pass(
         &mut self,
         target: &Target,
         links: &Links,
         within: &Range<u64>,
-        step: &mut Step,
+        fork: &mut Fork,
     ) -> Option<Result<u64, Ending>> {
-        let branch = step.branch.as_mut()?;
-        links.expect(Key::new(branch.target, Entry::Direct));
-        step.pairing = self.pairing(links, branch);
-        match step.pairing {
-            Pairing::None => self.steer(target, within, branch, step.condition.is_some()),
+        links.expect(Key::new(fork.branch.target, Entry::Direct));
+        fork.pairing = self.pairing(links, &fork.branch);
+        match fork.pairing {
+            Pairing::None => self.steer(target, within, fork),
             Pairing::First => {
-                if step.bytes.end < LONG_FRAGMENT {
+                if fork.bytes.end < LONG_FRAGMENT {
                     self.instructions_left = MOST_INSTRUCTIONS;
                 }
                 None
@@ -321,28 +231,30 @@ impl Plan {
         }
     }
 
-    /// Decides how the run ends at `branch`, if it does.
+    /// Decides how the run ends at a branch that is not paired, if it does.
     fn steer(
         &mut self,
         target: &Target,
         within: &Range<u64>,
-        branch: &mut Branch,
-        is_jcc: bool,
+        fork: &mut Fork,
     ) -> Option<Result<u64, Ending>> {
+        let branch = &mut fork.branch;
         let stop = Err(Ending::Goto(branch.next()));
         Some(match branch.kind {
             BranchKind::Conditional if !self.is_routed => return None,
-            BranchKind::Conditional => match self.turn(branch.at) {
+            BranchKind::Conditional => match turn(&mut self.turns, branch.at) {
                 Some(to) if to == branch.next() => return None,
                 // `loop` and `jrcxz` have no opposite.
-                Some(to) if to == branch.target && is_jcc => {
+                Some(to) if to == branch.target && fork.condition.is_some() => {
                     branch.followed = true;
                     Ok(to)
                 }
                 _ => stop,
             },
             BranchKind::Jump | BranchKind::Call => {
-                match self.turn(branch.at).is_some() || self.follows(target, within, branch) {
+                match turn(&mut self.turns, branch.at).is_some()
+                    || self.follows(target, within, branch)
+                {
                     true => Ok(branch.target),
                     false => Err(Ending::Goto(branch.target)),
                 }
@@ -353,23 +265,18 @@ impl Plan {
         })
     }
 
-    /// Where the route goes at the branch at `at`. Its last turn leaves the fragment.
-    fn turn(&mut self, at: u64) -> Option<u64> {
-        let turn = self.turns.pop_if(|turn| turn.at == at)?;
-        (!self.turns.is_empty()).then_some(turn.to)
-    }
-
     /// Goes on after the latest step, an indirect branch, if the route says where to.
     fn expect_target<'a>(
         &mut self,
         regions: &'a Regions,
         key: Key,
     ) -> Option<(u64, &'a Range<u64>)> {
-        let at = self.steps.last()?.branch?.at;
+        let Step::Branch(Fork { branch, .. }) = self.steps.last_mut()? else {
+            return None;
+        };
         // A wrong guess leads to the fragment that begins with the branch, which must not guess.
-        let to = self.turn(at).filter(|_| at != key.pc)?;
+        let to = turn(&mut self.turns, branch.at).filter(|_| branch.at != key.pc)?;
         let region = regions.at(to).filter(|it| regions::is_settled(it))?;
-        let branch = self.steps.last_mut()?.branch.as_mut()?;
         (branch.target, branch.followed) = (to, true);
         Some((to, &region.range))
     }
@@ -386,6 +293,12 @@ impl Plan {
         let length = self.source.read(target, branch.target, &mut code);
         skim::is_plt_entry(&code[..length])
     }
+}
+
+/// Where a route goes at the branch at `at`. Its last turn leaves the fragment.
+fn turn(turns: &mut Vec<Turn>, at: u64) -> Option<u64> {
+    let turn = turns.pop_if(|turn| turn.at == at)?;
+    (!turns.is_empty()).then_some(turn.to)
 }
 
 /// `range` must not be empty.

@@ -9,19 +9,20 @@ use crate::trace::{
         Entry, Key,
         assembler::{Gpr, R10, R11, RCX, RSP},
         fragments::Part,
-        plan::{Pairing, Step},
         recipe::{Content, Displaced, Pc, Recipe},
         routines::Routines,
+        step::{Fork, Pairing},
     },
 };
 
 impl<'a> Emitter<'a> {
     /// Writes a branch, and returns the pc at which the path goes on or ends.
-    pub(super) fn branch(&mut self, path: &mut Open, step: &'a Step, branch: Branch) -> u64 {
+    pub(super) fn branch(&mut self, path: &mut Open, fork: &'a Fork) -> u64 {
+        let branch = fork.branch;
         match branch.kind {
-            BranchKind::Return if step.pairing != Pairing::None => self.paired_return(path, branch),
-            _ if step.pairing != Pairing::None => return self.paired_call(path, step, branch),
-            BranchKind::Conditional => self.conditional(path, step, branch),
+            BranchKind::Return if fork.pairing != Pairing::None => self.paired_return(path, branch),
+            _ if fork.pairing != Pairing::None => return self.paired_call(path, fork),
+            BranchKind::Conditional => self.conditional(path, fork),
             BranchKind::Jump | BranchKind::Call => {
                 if branch.kind == BranchKind::Call {
                     self.push_return_address(path, branch, R10);
@@ -30,30 +31,31 @@ impl<'a> Emitter<'a> {
                 self.code.mark(path.state);
             }
             BranchKind::Far => self.syscall(path, branch),
-            _ if branch.followed => self.guess(path, step, branch),
-            _ => self.indirect(path, step, branch),
+            _ if branch.followed => self.guess(path, fork),
+            _ => self.indirect(path, fork),
         }
         branch.onward()
     }
 
-    fn conditional(&mut self, path: &mut Open, step: &'a Step, branch: Branch) {
+    fn conditional(&mut self, path: &mut Open, fork: &'a Fork) {
+        let branch = fork.branch;
         self.workspace
             .binder
             .restore_cursor(self.code, &mut path.state);
         self.code.mark_as_copy(branch.at, &path.state);
         let exit = Key::new(branch.exit().unwrap_or_default(), Entry::Direct);
-        if let Some(condition) = step.condition {
+        if let Some(condition) = fork.condition {
             // Conditions come in pairs of opposites.
             self.side_exit(
                 path,
-                step,
+                fork,
                 exit,
                 Some(condition ^ u8::from(branch.followed)),
             );
             path.pass(branch, &self.plan.code);
         } else {
             // `loop` and `jrcxz` reach only 127 bytes.
-            let bytes = &self.plan.code[step.bytes.clone()];
+            let bytes = &self.plan.code[fork.bytes.clone()];
             let to_exit = self.code.skip(&bytes[..bytes.len() - 1]);
             path.pass(branch, &self.plan.code);
             self.code.mark(path.state);
@@ -85,8 +87,9 @@ impl<'a> Emitter<'a> {
     }
 
     /// Goes on in line if an indirect branch leads where it usually does.
-    fn guess(&mut self, path: &mut Open, step: &'a Step, branch: Branch) {
-        self.load_target(path, step, branch);
+    fn guess(&mut self, path: &mut Open, fork: &'a Fork) {
+        let branch = fork.branch;
+        self.load_target(path, fork);
         if branch.kind == BranchKind::Return {
             self.code.copy(R10, RCX);
             path.state.pc = Pc::Peeking(branch.at);
@@ -107,7 +110,7 @@ impl<'a> Emitter<'a> {
         self.workspace.parts.push(Part::Guess(self.code.here() - 1));
         self.code.copy(RCX, R10);
         self.code.mark(before);
-        self.side_exit(path, step, Key::new(branch.at, Entry::Direct), None);
+        self.side_exit(path, fork, Key::new(branch.at, Entry::Direct), None);
         self.code.land(matches);
         self.code.mark(swapped);
         self.code.copy(RCX, R10);
@@ -122,9 +125,8 @@ impl<'a> Emitter<'a> {
     }
 
     /// Puts the cursor in place, and into r10 the target, unless that is on the stack.
-    pub(super) fn load_target(&mut self, path: &mut Open, step: &Step, branch: Branch) {
-        if branch.kind != BranchKind::Return {
-            let decoded = &self.plan.decoded[step.decoded as usize];
+    pub(super) fn load_target(&mut self, path: &mut Open, fork: &Fork) {
+        if let Some(decoded) = &fork.indirect {
             let (mut load, needs) = (decoded.instruction, decoded.needs);
             self.workspace
                 .binder
@@ -139,8 +141,8 @@ impl<'a> Emitter<'a> {
             self.workspace
                 .binder
                 .vacate(self.code, &mut path.state, R10);
-            self.encode(&load, branch.at);
-            path.state.pc = Pc::Peeking(branch.at);
+            self.encode(&load, fork.branch.at);
+            path.state.pc = Pc::Peeking(fork.branch.at);
         }
         self.release_registers(path);
     }
@@ -152,8 +154,9 @@ impl<'a> Emitter<'a> {
         binder.restore_cursor(self.code, &mut path.state);
     }
 
-    fn indirect(&mut self, path: &mut Open, step: &Step, branch: Branch) {
-        self.load_target(path, step, branch);
+    fn indirect(&mut self, path: &mut Open, fork: &Fork) {
+        let branch = fork.branch;
+        self.load_target(path, fork);
         self.spill_rcx(&mut path.state);
         match (branch.kind, branch.stack_change) {
             (BranchKind::IndirectCall, _) => self.push_return_address(path, branch, RCX),

@@ -3,10 +3,7 @@
 use super::{Emitter, Open};
 use crate::trace::{
     flow::Passed,
-    translate::{
-        Entry, Key,
-        plan::{Ending, Step},
-    },
+    translate::{Entry, Key, plan::Ending, step::Fork},
 };
 
 /// An exit whose target is also an earlier one's. It leads through a path of its own, whose record
@@ -14,7 +11,7 @@ use crate::trace::{
 pub struct MarkedExit<'a> {
     site: u32,
     passed: Passed,
-    step: &'a Step,
+    fork: &'a Fork,
 }
 
 impl<'a> Emitter<'a> {
@@ -41,16 +38,16 @@ impl<'a> Emitter<'a> {
 
     /// A marked exit is slower than a split, but only if it is taken. Its record would let the cursor
     /// slip past the place where the time is due, and `loop` cannot count as not having run.
-    pub(super) fn can_mark_exit(&self, step: &Step) -> bool {
-        let is_guess = step.branch.is_some_and(|it| it.kind.is_indirect());
-        self.plan.is_routed && !self.mode.timed && (is_guess || step.condition.is_some())
+    pub(super) fn can_mark_exit(&self, fork: &Fork) -> bool {
+        let is_guess = fork.branch.kind.is_indirect();
+        self.plan.is_routed && !self.mode.timed && (is_guess || fork.condition.is_some())
     }
 
-    /// Leaves `path`, which has yet to pass the branch in `step`, for `key`.
+    /// Leaves `path`, which has yet to pass `fork`, for `key`.
     pub(super) fn side_exit(
         &mut self,
         path: &Open,
-        step: &'a Step,
+        fork: &'a Fork,
         key: Key,
         condition: Option<u8>,
     ) {
@@ -59,17 +56,16 @@ impl<'a> Emitter<'a> {
         }
         let site = self.code.jump_on(condition, 0);
         let passed = Passed(path.branches.len() as u8);
-        self.marked_exits.push(MarkedExit { site, passed, step });
+        self.marked_exits.push(MarkedExit { site, passed, fork });
     }
 
-    pub(super) fn marked_exit(&mut self, MarkedExit { site, passed, step }: MarkedExit) {
-        let Some((branch, exit)) = step.branch.and_then(|it| Some((it, it.exit()?))) else {
-            return;
-        };
+    pub(super) fn marked_exit(&mut self, MarkedExit { site, passed, fork }: MarkedExit) {
+        let branch = fork.branch;
+        let Some(exit) = branch.exit() else { return };
         self.code.lead_here(site);
-        let mut path = self.record(Key::new(branch.at, Entry::Direct), passed, step.bytes.start);
+        let mut path = self.record(Key::new(branch.at, Entry::Direct), passed, fork.bytes.start);
         self.exit(Key::new(exit, Entry::Direct), None);
-        path.take_code(step.bytes.end);
+        path.take_code(fork.bytes.end);
         path.pass(branch, &self.plan.code);
         self.close(path, branch.onward());
     }

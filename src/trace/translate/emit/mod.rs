@@ -27,10 +27,11 @@ use super::{
     links::{Doors, Links},
     marks::MOST_BRANCHES,
     operands::{Binder, Needs},
-    plan::{Ending, Pairing, Plan, Step},
+    plan::{Ending, Plan},
     recipe::{Displaced, Pc, Recipe},
     routines::Routines,
     runtime::Slot,
+    step::{Decoded, Pairing, Step},
 };
 use crate::trace::flow::{Branch, Fingerprint, Passed, Path, PathId, Paths};
 
@@ -65,7 +66,7 @@ struct Open {
     key: Key,
     arrival: Passed,
     branches: Vec<Branch>,
-    /// A bit for each of their exits, by its low bits.
+    /// The [`exit_bit`] of each of their exits, which rules most others out at once.
     exits: u128,
     /// Of the runs before `run`.
     fingerprint: Fingerprint,
@@ -75,13 +76,13 @@ struct Open {
     state: Recipe,
 }
 
-impl Open {
-    fn may_lead_to(&self, pc: u64) -> bool {
-        self.exits >> (pc % 128) & 1 != 0
-    }
+fn exit_bit(pc: u64) -> u128 {
+    1 << (pc % 128)
+}
 
+impl Open {
     fn leads_to(&self, pc: u64) -> bool {
-        self.may_lead_to(pc) && self.branches.iter().any(|it| it.exit() == Some(pc))
+        self.exits & exit_bit(pc) != 0 && self.branches.iter().any(|it| it.exit() == Some(pc))
     }
 
     /// Extends the last run to `end`, and returns what that adds.
@@ -92,7 +93,7 @@ impl Open {
     /// The path goes on after `branch`, which ends what it has taken of `code`.
     fn pass(&mut self, branch: Branch, code: &[u8]) {
         self.branches.push(branch);
-        self.exits |= branch.exit().map_or(0, |pc| 1 << (pc % 128));
+        self.exits |= branch.exit().map_or(0, exit_bit);
         if branch.followed {
             self.fingerprint.add(&code[self.run.clone()]);
             self.run.start = self.run.end;
@@ -125,22 +126,26 @@ impl Emitter<'_> {
         let mut path = self.open(key, 0, key.entry.is_syscall());
         let mut end = key.pc;
         for step in &self.plan.steps {
-            end = self.copy_up_to(&mut path, end, step.bytes.start);
-            let exit = step.branch.and_then(|branch| branch.exit());
-            if exit.is_some_and(|exit| path.leads_to(exit) && !self.can_mark_exit(step))
+            end = self.copy_up_to(&mut path, end, step.bytes().start);
+            let fork = match step {
+                Step::Branch(fork) => fork,
+                Step::Other(decoded) => {
+                    end = self.adapt(&mut path, decoded);
+                    continue;
+                }
+            };
+            let exit = fork.branch.exit();
+            if exit.is_some_and(|exit| path.leads_to(exit) && !self.can_mark_exit(fork))
                 || path.branches.len() == MOST_BRANCHES
             {
                 path = self.split(path, end);
             }
-            path.take_code(step.bytes.end);
-            end = match step.branch {
-                Some(branch) => self.branch(&mut path, step, branch),
-                None => self.adapt(&mut path, step),
-            };
-            if let (Pairing::First, Some(call)) = (step.pairing, step.branch) {
+            path.take_code(fork.bytes.end);
+            end = self.branch(&mut path, fork);
+            if fork.pairing == Pairing::First {
                 self.close(path, end);
-                end = call.next();
-                path = self.open(Key::new(end, Entry::Indirect), step.bytes.end, false);
+                end = fork.branch.next();
+                path = self.open(Key::new(end, Entry::Indirect), fork.bytes.end, false);
             }
         }
         end = self.copy_up_to(&mut path, end, self.plan.code.len());
@@ -265,16 +270,17 @@ impl Emitter<'_> {
     }
 
     /// Writes an instruction that does not branch, and returns the pc after it.
-    fn adapt(&mut self, path: &mut Open, step: &Step) -> u64 {
-        let decoded = &self.plan.decoded[step.decoded as usize];
+    fn adapt(&mut self, path: &mut Open, decoded: &Decoded) -> u64 {
         let instruction = &decoded.instruction;
         let (pc, next) = (instruction.ip(), instruction.next_ip());
-        if decoded.needs.are_none() {
-            let bytes = &self.plan.code[step.bytes.clone()];
+        let bytes = &self.plan.code[path.take_code(decoded.bytes.end)];
+        if let Some(offset) = decoded.displacement_offset
+            && decoded.needs.are_none()
+        {
             self.code.copy_instructions(bytes, pc, &path.state);
             let address = instruction.memory_displacement64() as u32;
             let displacement = address.wrapping_sub(self.code.here());
-            (self.code).amend(bytes.len() - decoded.displacement_offset, displacement);
+            self.code.amend(bytes.len() - offset, displacement);
             path.reach(next);
             return next;
         }

@@ -11,19 +11,20 @@ use crate::trace::{
         Entry, Key,
         assembler::{Gpr, R10, RCX, RSP},
         fragments::Part,
-        plan::{Pairing, Step},
         recipe::{Recipe, Rsp},
         runtime::{Slot, landings},
+        step::{Fork, Pairing},
     },
 };
 
 impl Emitter<'_> {
     /// Returns the pc at which `path` ends.
-    pub(super) fn paired_call(&mut self, path: &mut Open, step: &Step, call: Branch) -> u64 {
+    pub(super) fn paired_call(&mut self, path: &mut Open, fork: &Fork) -> u64 {
+        let call = fork.branch;
         if call.kind == BranchKind::Call {
             self.release_registers(path);
         } else {
-            self.load_target(path, step, call);
+            self.load_target(path, fork);
             self.spill_rcx(&mut path.state);
         }
         // From here on the code may be shared with paths that have other numbers of branches.
@@ -33,7 +34,7 @@ impl Emitter<'_> {
         };
         self.code.mark(state);
         path.pass(call, &self.plan.code);
-        match step.pairing {
+        match fork.pairing {
             Pairing::Shared(call_site) => _ = self.code.jump(call_site),
             Pairing::First => {
                 self.links.set_call_site(call.at, Some(self.code.here()));

@@ -65,7 +65,7 @@ impl Scout {
         while let Some(&id) = sample.get(position) {
             let head = &mut self.seen[id.0 as usize];
             head.arrivals = head.arrivals.saturating_add(1);
-            if head.arrivals.is_power_of_two() {
+            if head.arrivals > 1 && head.arrivals.is_power_of_two() {
                 report.in_use.extend(paths.get(id).and_then(key_of));
             }
             let routes = cache.route_count() + report.routes.len();
