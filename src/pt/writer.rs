@@ -7,7 +7,8 @@ const SHORT_TNT_BITS: u32 = 6;
 /// Outcomes are written once there are this many, which is faster than six at a time.
 const BATCH: u32 = 6 * SHORT_TNT_BITS;
 
-/// Whether each of a few conditional branches was taken, with the latest in the lowest bit.
+/// Whether each of a few conditional branches was taken, with the latest in the lowest bit. It is
+/// packed because large tables hold it.
 #[derive(Clone, Copy)]
 #[repr(Rust, packed)]
 pub struct Outcomes {

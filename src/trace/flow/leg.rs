@@ -26,7 +26,8 @@ pub struct Leg {
     next: u64,
     target: u64,
     outcomes: Outcomes,
-    /// How far before `next` the last of those led, for an exit that leaves no packet.
+    /// How far before `next` the last of those led, for an exit that leaves no packet. No
+    /// path is so long that this overflows.
     run: u16,
     length: u8,
     exit: Exit,

@@ -129,7 +129,7 @@ impl Passages {
     /// The passes that were met first, and so most likely the common ones, get the best slots.
     fn grow(&mut self) {
         self.slots = vec![VACANT; 4 * self.slots.len()];
-        self.legs.reserve_exact(self.slots.len());
+        self.legs.reserve_exact(self.slots.len() / 2);
         for index in 1..self.legs.len() {
             let slot = self.slot(self.legs[index].key);
             if self.slots[slot] == VACANT {

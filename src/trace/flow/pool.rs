@@ -111,6 +111,7 @@ impl<T> Index<u32> for Pool<T> {
 
     #[inline]
     fn index(&self, index: u32) -> &T {
+        debug_assert!(index < self.limit());
         let (chunk, place) = self.locate(index);
         &chunk[place]
     }
@@ -119,6 +120,7 @@ impl<T> Index<u32> for Pool<T> {
 impl<T> IndexMut<u32> for Pool<T> {
     #[inline]
     fn index_mut(&mut self, index: u32) -> &mut T {
+        debug_assert!(index < self.limit());
         let index = index as usize;
         &mut self.closed.get_mut(index / CHUNK).unwrap_or(&mut self.open)[index % CHUNK]
     }

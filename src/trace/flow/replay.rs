@@ -101,7 +101,7 @@ impl<'a> Replay<'a> {
         };
         let [own, others @ ..] = &mut self.passages;
         let mut others = others.iter_mut().take(*CPUS - 1);
-        let (sender, receiver) = mpsc::sync_channel(*CPUS + 1);
+        let (sender, receiver) = mpsc::sync_channel(others.len() + 2);
         let receiver = Mutex::new(receiver);
         // Asked under the lock, so that whatever has been encoded is newer than what is left out.
         let is_wanted = &|_: &Range<u64>| length.load(Relaxed) < size;
@@ -129,8 +129,10 @@ impl<'a> Replay<'a> {
                     continue;
                 }
                 while sender.try_send(positions.clone()).is_err() {
-                    if let Some(piece) = take_piece() {
-                        encode(piece, own);
+                    match take_piece() {
+                        Some(piece) => encode(piece, own),
+                        // A helper that holds the lock may be waiting for this CPU.
+                        None => thread::yield_now(),
                     }
                 }
             }

@@ -201,7 +201,7 @@ impl Assembler {
         self.raw(&[rex, 0x8d, mode | to.low() << 3 | from.low()]);
         self.raw(if from == RSP { &[0x24] } else { &[] });
         match short {
-            Ok(offset) => self.raw(&offset.to_le_bytes()),
+            Ok(byte) => self.raw(&byte.to_le_bytes()),
             Err(_) => self.raw(&offset.to_le_bytes()),
         }
     }
