@@ -114,7 +114,9 @@ impl Cache {
     /// The address at which a thread goes on at `key`.
     pub fn enter(&mut self, target: &Target, paths: &mut Paths, key: Key) -> Result<u32, Missing> {
         // We may have been asked because a guard failed.
-        if self.regions.at(key.pc).is_some_and(regions::is_volatile) {
+        if self.links.body(key).is_some()
+            && self.regions.at(key.pc).is_some_and(regions::is_volatile)
+        {
             let read = |at, code: &mut [u8]| target.read_some(at, code);
             self.discard(paths, key.pc..key.pc + 1, |fragment| {
                 fragment.key == key && !fragment.paths(paths).all(|path| path.is_current(read))
@@ -208,7 +210,7 @@ impl Cache {
         let doors = emitter.emit(key, ending);
         // Its stub exists from now on, so that discarding it never needs room.
         if doors.check.is_none() {
-            self.links.stub(key);
+            self.links.provide_stub(key);
         }
         self.links.publish(Some(code));
         self.links.connect(key, doors);

@@ -15,22 +15,31 @@ use crate::{
 
 const FEWEST_BUCKETS: usize = 1 << 14;
 
-#[derive(Default)]
 pub struct Destination {
     pc: u64,
+    entry: Entry,
     /// The next in its bucket. Like a bucket, it is an index plus one.
     next: u32,
     pub body: Option<NonZeroU32>,
-    pub stub: Option<NonZeroU32>,
+    /// An indirect entry never has one.
+    pub stub: Option<Stub>,
     /// The index of the latest branch to here; 0 if there is none.
     pub latest_site: u32,
+    /// Whether some branches to here have been left leading to the stub for good.
+    pub is_relayed: bool,
+}
+
+/// Code that asks the server how to go on.
+#[derive(Clone, Copy)]
+pub struct Stub {
+    pub address: u32,
+    /// Of the jump that ends it.
+    pub site: u32,
 }
 
 pub struct Destinations {
     buckets: Vec<u32>,
     all: Pool<Destination>,
-    /// Of each of `all`, for when they are dealt out again.
-    entries: Pool<Entry>,
 }
 
 impl Default for Destinations {
@@ -38,7 +47,6 @@ impl Default for Destinations {
         Self {
             buckets: vec![0; FEWEST_BUCKETS],
             all: Pool::default(),
-            entries: Pool::default(),
         }
     }
 }
@@ -88,10 +96,14 @@ impl Destinations {
             self.buckets = vec![0; 4 * self.buckets.len()];
             (0..self.all.limit()).for_each(|index| self.file(index));
         }
-        self.entries.push(key.entry);
         let index = self.all.push(Destination {
             pc: key.pc,
-            ..Destination::default()
+            entry: key.entry,
+            next: 0,
+            body: None,
+            stub: None,
+            latest_site: 0,
+            is_relayed: false,
         });
         self.file(index);
         index
@@ -99,7 +111,7 @@ impl Destinations {
 
     #[inline]
     fn file(&mut self, index: u32) {
-        let bucket = self.bucket(Key::new(self.all[index].pc, self.entries[index]));
+        let bucket = self.bucket(Key::new(self.all[index].pc, self.all[index].entry));
         self.all[index].next = std::mem::replace(&mut self.buckets[bucket], index + 1);
     }
 }

@@ -3,14 +3,17 @@
 //! A direct exit is a branch that leads to its target's fragment, or to a stub that asks the
 //! server for one. An indirect exit goes through [`Chains`]. Changing a link is one atomic store,
 //! so threads keep running meanwhile.
+//!
+//! When a fragment is discarded, the branches to it are led to its stub and forgotten, and the stub
+//! relays them from then on. Lists of them would grow with every change of a program's code.
 
-use std::{num::NonZeroU32, ops::Range, sync::Arc};
+use std::{mem, num::NonZeroU32, ops::Range, sync::Arc};
 
 use super::{
     Entry, Key,
     assembler::{Assembler, displacement},
     chains::{Chains, Check, JUMP_TABLE_SIZE},
-    destinations::{Destination, Destinations},
+    destinations::{Destination, Destinations, Stub},
     routines::Routines,
     runtime::{GRAIN_BITS, TABLE_ENTRIES},
     syscalls,
@@ -127,10 +130,10 @@ impl Links {
         self.destinations.prefetch_first(key);
     }
 
-    /// Code that asks the server how to go on at `key`.
-    pub fn stub(&mut self, key: Key) -> u32 {
+    /// Writes the stub for `key`, unless it has one.
+    pub fn provide_stub(&mut self, key: Key) {
         let destination = self.destinations.get_or_add(key);
-        stub(destination, key, &mut self.cold, &self.routines)
+        stub(destination, key, &mut self.cold, &self.routines);
     }
 
     /// Has `emit` write a branch to wherever `key` is now, and keeps that up to date.
@@ -146,9 +149,12 @@ impl Links {
 
     pub fn connect(&mut self, key: Key, doors: Doors) {
         let destination = self.destinations.get_or_add(key);
-        let replaced = std::mem::replace(&mut destination.body, NonZeroU32::new(doors.body));
+        let replaced = mem::replace(&mut destination.body, NonZeroU32::new(doors.body));
         let Some(check) = doors.check else {
-            let latest_site = destination.latest_site;
+            let (latest_site, stub) = (destination.latest_site, destination.stub);
+            if let Some(stub) = stub.filter(|_| destination.is_relayed) {
+                self.lead(stub.site, doors.body);
+            }
             return self.redirect(latest_site, Routines::porch_of(doors.body, key));
         };
         self.chains.add(key.pc, check, doors.body);
@@ -173,11 +179,12 @@ impl Links {
     /// A thread that is inside the fragment finishes it, but none enters it again.
     pub fn disconnect(&mut self, key: Key) {
         let destination = self.destinations.get_or_add(key);
-        let (body, latest_site) = (destination.body.take(), destination.latest_site);
-        if key.entry != Entry::Indirect {
-            let stub = self.stub(key);
-            self.publish(None);
-            self.redirect(latest_site, Routines::porch_of(stub, key));
+        let body = destination.body.take();
+        if let Some(stub) = destination.stub {
+            let latest_site = mem::take(&mut destination.latest_site);
+            destination.is_relayed |= latest_site != 0;
+            self.lead(stub.site, self.routines.asker(key));
+            self.redirect(latest_site, Routines::porch_of(stub.address, key));
         } else if let Some(body) = body {
             self.chains.remove(key.pc, body.get());
         }
@@ -192,17 +199,67 @@ impl Links {
         while index != 0 {
             let site;
             (site, index) = self.sites[index];
-            (self.memory).patch((site - self.base) as usize, displacement(site, target));
+            self.lead(site, target);
         }
+    }
+
+    fn lead(&self, site: u32, target: u32) {
+        (self.memory).patch((site - self.base) as usize, displacement(site, target));
     }
 }
 
 fn stub(destination: &mut Destination, key: Key, cold: &mut Assembler, routines: &Routines) -> u32 {
-    destination.stub.map(NonZeroU32::get).unwrap_or_else(|| {
+    let write = || {
         Routines::porch(cold, key);
         let address = cold.here();
-        routines.ask(cold, key);
-        destination.stub = NonZeroU32::new(address);
-        address
-    })
+        let site = routines.ask(cold, key);
+        Stub { address, site }
+    };
+    destination.stub.get_or_insert_with(write).address
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::*;
+
+    const BASE: u32 = 1 << 30;
+    const SIZE: u32 = 1 << 20;
+
+    fn target_of(links: &Links, site: u32) -> u32 {
+        let byte = |offset: usize| links.memory.word(offset & !3).load(Relaxed) >> (offset % 4 * 8);
+        let bytes = std::array::from_fn(|index| byte((site - BASE) as usize + index) as u8);
+        (site + 4).wrapping_add(u32::from_le_bytes(bytes))
+    }
+
+    #[test]
+    fn a_branch_is_changed_for_one_fragment_only_and_relayed_to_the_later_ones() {
+        let memory = Arc::new(Mapping::anonymous(2 * SIZE as usize).unwrap());
+        let mut links = Links::new(memory, BASE..BASE + SIZE);
+        let mut code = Assembler::within(BASE + SIZE..BASE + 2 * SIZE);
+        let key = Key::new(0x1000, Entry::Direct);
+        let mut sites = Vec::new();
+        for body in [0x5000_0000, 0x5000_1000, 0x5000_2000] {
+            let mut site = 0;
+            links.link(key, |target| {
+                site = code.jump(target);
+                site
+            });
+            links.publish(Some(&mut code));
+            let stub = links.destinations.get(key).unwrap().stub.unwrap();
+
+            links.connect(key, Doors { body, check: None });
+            assert_eq!(target_of(&links, site), body);
+            for &earlier in &sites {
+                assert_eq!(target_of(&links, earlier), stub.address);
+                assert_eq!(target_of(&links, stub.site), body);
+            }
+
+            links.disconnect(key);
+            assert_eq!(target_of(&links, site), stub.address);
+            assert_eq!(target_of(&links, stub.site), links.routines.asker(key));
+            sites.push(site);
+        }
+    }
 }

@@ -148,11 +148,16 @@ impl Routines {
         address - COPY_SIZE * u32::from(key.entry == Entry::Called)
     }
 
-    /// Writes code that asks the server how to go on at `key`.
-    pub fn ask(&self, code: &mut Assembler, key: Key) {
+    /// Writes code that asks the server how to go on at `key`, and returns the site of its jump.
+    pub fn ask(&self, code: &mut Assembler, key: Key) -> u32 {
         code.mark(key.recipe());
         code.constant(R10, key.pc);
-        code.jump(self.ask[key.entry as usize]);
+        code.jump(self.asker(key))
+    }
+
+    /// Where that jump leads.
+    pub fn asker(&self, key: Key) -> u32 {
+        self.ask[key.entry as usize]
     }
 
     /// Writes code that notes the time of an arrival at `key`, and then goes on after itself.

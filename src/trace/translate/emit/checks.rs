@@ -63,8 +63,9 @@ impl Emitter<'_> {
         self.code.add_r10_to_rcx();
         let unchanged = self.code.skip_if_rcx_is_zero();
         self.code.load(RCX, Slot::Rcx);
-        self.code.jump(self.links.stub(key));
+        self.links.routines.ask(self.code, key);
         self.code.land(unchanged);
+        self.code.mark(state);
         self.code.load(RCX, Slot::Rcx);
     }
 
