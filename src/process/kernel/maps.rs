@@ -1,6 +1,6 @@
 //! `/proc/PID/maps`. It is parsed as bytes because file names need not be UTF-8.
 
-use std::{fmt, ops::Range};
+use std::{fmt, fs::File, mem, ops::Range, os::fd::AsRawFd, path::Path};
 
 use nom::{
     IResult, Parser,
@@ -57,6 +57,38 @@ pub fn parse(text: &[u8]) -> Vec<Region> {
         .collect()
 }
 
+/// The first region that ends after `address`, in a time that does not grow with their number.
+/// `None` tells nothing: Linux before 6.11 cannot be asked, and no version finds `[vsyscall]`.
+pub fn query(maps: &Path, address: u64) -> Option<Region> {
+    let file = File::open(maps).ok()?;
+    let mut name = [0u8; libc::PATH_MAX as usize];
+    // SAFETY: it consists of integers.
+    let mut query: libc::procmap_query = unsafe { mem::zeroed() };
+    query.size = size_of_val(&query) as u64;
+    query.query_flags = libc::PROCMAP_QUERY_COVERING_OR_NEXT_VMA.into();
+    query.query_addr = address;
+    query.vma_name_addr = name.as_mut_ptr().expose_provenance() as u64;
+    query.vma_name_size = name.len() as u32;
+    // SAFETY: the kernel writes only to `query` and `name`, within the sizes given.
+    if unsafe { libc::ioctl(file.as_raw_fd(), libc::PROCMAP_QUERY, &raw mut query) } != 0 {
+        return None;
+    }
+    let has = |flag: libc::c_uint| query.vma_flags & u64::from(flag) != 0;
+    // Its size counts a final NUL, if there is a name at all.
+    let name = name.get(..query.vma_name_size.saturating_sub(1) as usize)?;
+    Some(Region {
+        range: query.vma_start..query.vma_end,
+        permissions: Permissions {
+            read: has(libc::PROCMAP_QUERY_VMA_READABLE),
+            write: has(libc::PROCMAP_QUERY_VMA_WRITABLE),
+            execute: has(libc::PROCMAP_QUERY_VMA_EXECUTABLE),
+        },
+        shared: has(libc::PROCMAP_QUERY_VMA_SHARED),
+        file_offset: query.vma_offset,
+        name: name.to_vec(),
+    })
+}
+
 fn hex(input: &[u8]) -> IResult<&[u8], u64> {
     let value = |digits| u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
     map_opt(hex_digit1, value).parse(input)
@@ -85,6 +117,30 @@ fn region(line: &[u8]) -> IResult<&[u8], Region> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_query_finds_what_the_list_holds_wherever_the_kernel_can_be_asked() {
+        let mut child = std::process::Command::new("sleep")
+            .arg("60")
+            .spawn()
+            .unwrap();
+        let pid = nix::unistd::Pid::from_raw(child.id() as i32);
+        nix::sys::signal::kill(pid, nix::sys::signal::SIGSTOP).unwrap();
+        nix::sys::wait::waitpid(pid, Some(nix::sys::wait::WaitPidFlag::WUNTRACED)).unwrap();
+        let path = format!("/proc/{pid}/maps");
+        let mut listed = parse(&std::fs::read(&path).unwrap());
+        listed.retain(|region| region.name != b"[vsyscall]");
+        let after = |address| query(path.as_ref(), address);
+        let found = Vec::from_iter(std::iter::successors(after(0), |it| after(it.range.end)));
+        child.kill().unwrap();
+        child.wait().unwrap();
+
+        let version = procfs::KernelVersion::current().unwrap();
+        if version >= procfs::KernelVersion::new(6, 11, 0) || !found.is_empty() {
+            assert_eq!(found, listed);
+        }
+        assert!(listed.len() > 3);
+    }
 
     #[test]
     fn names_keep_spaces_and_bytes_that_are_not_utf8() {

@@ -141,6 +141,14 @@ impl Target {
         read_regions(self.proc_path("maps"))
     }
 
+    /// The region that holds `address`, or else the next one.
+    pub fn region_from(&self, address: u64) -> Result<Option<Region>> {
+        match maps::query(&self.proc_path("maps"), address) {
+            None => Ok((self.regions()?.into_iter()).find(|it| it.range.end > address)),
+            found => Ok(found),
+        }
+    }
+
     /// As [`Self::regions`], through a thread that is ending and so no longer listed.
     pub fn regions_of(&self, tid: Tid) -> Result<Vec<Region>> {
         // A sharer is no task of the process, and may have left its memory by exec.

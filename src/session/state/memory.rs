@@ -96,8 +96,8 @@ fn read(target: &Target, (address, length): (u64, u64)) -> Outcome<Vec<u8>> {
 
 /// An address that is not mapped is in a region that reaches up to the next mapping.
 fn describe_region(target: &Target, address: u64) -> Outcome {
-    let regions = target.regions()?;
-    let next = regions.iter().find(|region| region.range.end > address);
+    let next = target.region_from(address)?;
+    let next = next.as_ref();
     let region = next.filter(|region| region.range.contains(&address));
     let hole = address..next.map_or(u64::MAX, |next| next.range.start);
     let range = region.map_or(hole, |region| region.range.clone());

@@ -125,20 +125,18 @@ impl Cache {
         if let Some(body) = self.links.body(key) {
             return Ok(body);
         }
-        if self.regions.at(key.pc).is_none() {
-            let regions = target.regions().unwrap_or_default().into_iter();
-            let mut regions = regions.filter(|it| it.permissions.execute && it.permissions.read);
-            if let Some(region) = regions.find(|region| region.range.contains(&key.pc)) {
-                let size = region.range.end - region.range.start;
-                if size >= LARGE_MODULE
-                    && regions::is_settled(&region)
-                    && !self.has_met_large_module
-                {
-                    self.has_met_large_module = true;
-                    self.prefer(paths, Calls::Paired);
-                }
-                self.learn(region);
+        if self.regions.at(key.pc).is_none()
+            && let Ok(Some(region)) = target.region_from(key.pc)
+            && region.range.contains(&key.pc)
+            && region.permissions.execute
+            && region.permissions.read
+        {
+            let size = region.range.end - region.range.start;
+            if size >= LARGE_MODULE && regions::is_settled(&region) && !self.has_met_large_module {
+                self.has_met_large_module = true;
+                self.prefer(paths, Calls::Paired);
             }
+            self.learn(region);
         }
         self.translate(target, paths, key, &[])
     }
