@@ -77,11 +77,9 @@ impl Mapping {
 
     /// Gets the pages of what lies in `range` ready for writing.
     pub fn populate(&self, range: Range<usize>) {
-        let length = range.end.min(self.used.len()).saturating_sub(range.start);
-        pages::populate(ptr::slice_from_raw_parts(
-            self.place(range.start, length, 1),
-            length,
-        ));
+        let [start, end] = [range.start, range.end].map(|it| it.min(self.used.len()));
+        let place = self.place(start, end - start, 1);
+        pages::populate(ptr::slice_from_raw_parts(place, end - start));
     }
 
     pub fn words(&self, offset: usize, count: usize) -> &[AtomicU32] {

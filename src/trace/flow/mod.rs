@@ -4,6 +4,7 @@
 //! that it entered; each entry shows by which exit the one before was left.
 
 mod clock;
+pub mod heap;
 mod history;
 mod lanes;
 mod leg;

@@ -1,14 +1,14 @@
-//! Fresh memory, got cheaply: in huge pages while those are cheaper, and else many pages at a time.
+//! Fresh memory, got cheaply: in huge pages while those are cheaper, and else in batches and early.
 //!
 //! Translating fills megabytes of fresh memory, whose page faults would take a quarter of its time.
 //! But a virtual machine may have handed its free huge pages to its host, and getting one back costs
 //! several times as much as 512 small pages, which mostly come from scraps that it has kept.
 
 use std::{
-    hint::black_box,
+    fs,
     ops::Range,
     sync::{
-        OnceLock,
+        LazyLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -16,35 +16,23 @@ use std::{
 
 use nix::time::ClockId;
 
+use super::heap;
 use crate::process::PAGE_SIZE;
 
 /// In CPU time. As many small pages cost about half of this.
 const TOO_DEAR: Duration = Duration::from_millis(3);
+/// In bytes. A question that comes meanwhile waits for this much.
+const EARLY_BATCH: usize = 16 << 10;
+const MOST_EARLY: usize = 8 << 20;
 
-/// Just under the highest threshold that mallopt(3) allows.
-const STEP: libc::c_int = 31 << 20;
-/// Enough for a large compiler.
-const STEPS: usize = 4;
-/// Larger blocks get mappings of their own, which go back to the system when they are freed.
-const LARGEST_BLOCK: libc::c_int = 8 << 20;
-
-static ARE_DEAR: AtomicBool = AtomicBool::new(false);
+static ARE_DEAR: LazyLock<AtomicBool> = LazyLock::new(|| are_handed_to_a_host().into());
 static GOT_LATEST: AtomicBool = AtomicBool::new(false);
-static HEAP: OnceLock<Range<usize>> = OnceLock::new();
 
-/// Has glibc grow the main heap in advance, so that there is a range to ask huge pages for. That
-/// lasts for the rest of this process, and takes no memory until it is used.
-pub fn grow_heap() {
-    // SAFETY: `sbrk(0)` only reads the break, and these settings are valid at any time.
-    HEAP.get_or_init(|| unsafe {
-        libc::mallopt(libc::M_TRIM_THRESHOLD, (STEPS as libc::c_int + 1) * STEP);
-        libc::mallopt(libc::M_MMAP_THRESHOLD, STEP + (1 << 20));
-        let start = libc::sbrk(0).addr();
-        let blocks = [(); STEPS].map(|()| black_box(libc::malloc(STEP as usize)));
-        blocks.into_iter().for_each(|block| libc::free(block));
-        libc::mallopt(libc::M_MMAP_THRESHOLD, LARGEST_BLOCK);
-        start..libc::sbrk(0).addr()
-    });
+/// The kernel reports free blocks of at least this order, and sets it once a driver wants them.
+fn are_handed_to_a_host() -> bool {
+    const HUGE_ORDER: i32 = 9;
+    let order = fs::read_to_string("/sys/module/page_reporting/parameters/page_reporting_order");
+    matches!(order.map(|it| it.trim().parse()), Ok(Ok(1..=HUGE_ORDER)))
 }
 
 /// Whether fresh memory must be expected to come in small pages.
@@ -52,7 +40,7 @@ pub fn are_small() -> bool {
     !GOT_LATEST.load(Relaxed)
 }
 
-/// Lets `get` try for one huge page, unless an earlier one was too dear, and says whether it got
+/// Lets `get` try for one huge page, unless they are known to be too dear, and says whether it got
 /// one. The heap's faults cannot be timed, so it goes by these.
 pub(super) fn if_cheap(get: impl FnOnce() -> bool) -> bool {
     if ARE_DEAR.load(Relaxed) {
@@ -65,11 +53,16 @@ pub(super) fn if_cheap(get: impl FnOnce() -> bool) -> bool {
     if cost > TOO_DEAR {
         tracing::debug!("a huge page took {cost:?}, so small ones are used from now on");
         ARE_DEAR.store(true, Relaxed);
-        advise_heap(libc::MADV_NOHUGEPAGE);
+        heap::use_huge_pages(false);
     } else if got {
-        advise_heap(libc::MADV_HUGEPAGE);
+        heap::use_huge_pages(true);
     }
     got
+}
+
+fn cpu_time() -> Duration {
+    let now = ClockId::CLOCK_THREAD_CPUTIME_ID.now();
+    now.map_or(Duration::ZERO, Duration::from)
 }
 
 /// Maps the pages of `memory` for writing, which costs less than a fault for each. Linux before 5.14
@@ -81,14 +74,20 @@ pub(super) fn populate<T>(memory: *const [T]) {
     unsafe { libc::madvise(start as _, end - start, libc::MADV_POPULATE_WRITE) };
 }
 
-fn cpu_time() -> Duration {
-    let now = ClockId::CLOCK_THREAD_CPUTIME_ID.now();
-    now.map_or(Duration::ZERO, Duration::from)
-}
+/// How many bytes have been got ready of some memory that fills from its start.
+pub struct Frontier(usize);
 
-/// Only for advice about page sizes.
-fn advise_heap(advice: libc::c_int) {
-    let Some(heap) = HEAP.get() else { return };
-    // SAFETY: this advice changes no contents.
-    unsafe { libc::madvise(heap.start as _, heap.len(), advice) };
+impl Frontier {
+    pub const START: Self = Self(0);
+
+    /// The next small pages to get early, while there is nothing else to do. That goes on up to half
+    /// as far again as what is `used`.
+    pub fn advance(&mut self, used: usize) -> Option<Range<usize>> {
+        let start = self.0.max(used);
+        let end = start + EARLY_BATCH;
+        (are_small() && end <= used + MOST_EARLY.min(used / 2)).then(|| {
+            self.0 = end;
+            start..end
+        })
+    }
 }

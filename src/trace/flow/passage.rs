@@ -8,7 +8,7 @@ use super::{Passed, Path, PathId, Paths, history::Records, leg::Leg, prefetch_to
 use crate::pt::Encoder;
 
 const FEWEST_SLOTS: usize = 1 << 10;
-/// In records: how early a pass is asked for from memory. Its slot is asked for twice as early.
+/// In records: how early a pass is asked for from memory.
 const AHEAD: usize = 8;
 /// The index of a leg whose key no pass has.
 const VACANT: u32 = 0;
@@ -68,12 +68,8 @@ impl Passages {
         let mut words = records.next_words();
         let count = words.len();
         while let Some((to, rest)) = words.split_first() {
-            if let Some(coming) = rest.first_chunk::<{ 2 * AHEAD + 2 }>() {
-                let home = |at: usize| {
-                    self.home(key(coming[at].load(Relaxed), coming[at + 1].load(Relaxed)))
-                };
-                prefetch_to_read(self.slots.as_ptr().wrapping_add(home(2 * AHEAD)));
-                let index = self.slots[home(AHEAD)];
+            if let Some([.., from, to]) = rest.first_chunk::<AHEAD>() {
+                let index = self.slots[self.home(key(from.load(Relaxed), to.load(Relaxed)))];
                 prefetch_to_read(self.legs.as_ptr().wrapping_add(index as usize));
             }
             let to = to.load(Relaxed);

@@ -3,7 +3,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use super::{pages, prefetch};
+use super::{heap, prefetch};
 
 const CHUNK: usize = 4096;
 /// In bytes. Too many pools grow side by side for the CPU to foresee where.
@@ -52,7 +52,7 @@ impl<T> Pool<T> {
     #[inline(never)]
     fn add_chunk(&mut self) {
         let mut fresh = Vec::with_capacity(CHUNK);
-        pages::populate(fresh.spare_capacity_mut());
+        heap::put_to_use(fresh.spare_capacity_mut());
         self.closed.push(std::mem::replace(&mut self.open, fresh));
     }
 

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     process::{Region, Target, overlap},
-    trace::flow::{Mapping, Paths},
+    trace::flow::{Mapping, Paths, pages::Frontier},
 };
 
 const MOST_QUEUED: usize = 256;
@@ -41,6 +41,8 @@ pub struct Cache {
     /// Stubs come first, then plain fragments, and then those that follow a route.
     plain: Assembler,
     routed: Assembler,
+    plain_start: u32,
+    plain_ready: Frontier,
     rerouted: FxHashSet<Key>,
     fragments: Fragments,
     regions: Regions,
@@ -69,6 +71,8 @@ impl Cache {
             links: Links::new(memory, start..cold_end),
             plain: Assembler::within(cold_end..plain_end),
             routed: Assembler::within(plain_end..end),
+            plain_start: cold_end,
+            plain_ready: Frontier::START,
             rerouted: FxHashSet::default(),
             fragments: Fragments::default(),
             regions: Regions::default(),
@@ -176,6 +180,17 @@ impl Cache {
             }
         }
         false
+    }
+
+    /// Gets a few of the pages that fragments will soon need; false if none are missing.
+    pub fn prepare_pages(&mut self) -> bool {
+        let used = self.plain.here() - self.plain_start;
+        let next = self.plain_ready.advance(used as usize);
+        next.map(|next| {
+            self.links
+                .populate(self.plain_start + next.start as u32, next.len())
+        })
+        .is_some()
     }
 
     fn translate(

@@ -91,6 +91,11 @@ impl Links {
         }
     }
 
+    pub fn populate(&self, address: u32, length: usize) {
+        let offset = (address - self.base) as usize;
+        self.memory.populate(offset..offset + length);
+    }
+
     /// Stores new code in the cache. Nothing may lead to it before this.
     pub fn publish(&mut self, hot: Option<&mut Assembler>) {
         for code in [Some(&mut self.cold), hot].into_iter().flatten() {

@@ -27,7 +27,7 @@ pub struct Fork {
     /// The low nibble of the opcode of a `jcc`.
     pub condition: Option<u8>,
     /// An indirect jump or call, whose operand gives the target.
-    pub indirect: Option<Decoded>,
+    pub indirect: Option<Box<Decoded>>,
     pub pairing: Pairing,
 }
 
@@ -73,7 +73,7 @@ impl Step {
         offset: usize,
         branch: Branch,
         condition: Option<u8>,
-        indirect: Option<Decoded>,
+        indirect: Option<Box<Decoded>>,
     ) -> Self {
         Self::Branch(Fork {
             bytes: offset..offset + usize::from(branch.length),
@@ -113,7 +113,7 @@ impl Step {
             branch.kind,
             BranchKind::IndirectJump | BranchKind::IndirectCall
         );
-        let indirect = has_operand.then_some(decoded);
+        let indirect = has_operand.then(|| Box::new(decoded));
         Ok(Self::fork(
             offset,
             branch,

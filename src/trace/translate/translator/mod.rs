@@ -26,7 +26,7 @@ use crate::{
     },
     trace::{
         Settings,
-        flow::{History, Paths, Record, pages},
+        flow::{History, Paths, Record, heap},
     },
 };
 
@@ -67,7 +67,7 @@ impl Translator {
         if let Some(obstacle) = obstacle(target) {
             return Err(Error::Refused(obstacle.into()));
         }
-        pages::grow_heap();
+        heap::grow();
         let arena = Arena::install(target, settings.code_cache_size, mode.ring_capacity)?;
         let doorbell = Doorbell::new(arena.header.clone())
             .map_err(Error::during("start a thread"))

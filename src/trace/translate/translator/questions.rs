@@ -6,7 +6,7 @@ use super::{Guest, Translator};
 use crate::{
     process::{Patience, Target, x86_64::Syscall},
     trace::{
-        flow::{Paths, pages},
+        flow::{Paths, heap, pages},
         translate::{
             Entry, Key, doorbell,
             runtime::{ASLEEP, Slot, header},
@@ -59,6 +59,9 @@ impl Translator {
             } else {
                 BURST_SPINS
             };
+        }
+        if !busy && !last && !self.cache.prepare_pages() {
+            heap::prepare();
         }
         self.awaits_stop = false;
         busy
