@@ -14,6 +14,8 @@ const PROBE: usize = 16;
 /// In words.
 const WIDEST_SPACING: usize = 8192;
 const FEWEST_PROBES: usize = 32;
+/// How many must be unchanged for a full ring to count as unchanged.
+const STARTS: usize = 8;
 /// A thread that has written this many words is likely to write many more.
 const BUSY: usize = 1 << 17;
 
@@ -57,18 +59,30 @@ impl Probes {
     /// The probes that the thread has passed since the last call.
     pub fn passed(&mut self) -> impl Iterator<Item = usize> {
         let count = self.ring.capacity() / self.spacing;
+        // On a later lap, a loop may have written the same words where we look first.
+        if self.hashes.len() == count {
+            let mut starts = (0..STARTS).map(|it| (self.next + it * count / STARTS) % count);
+            let changed = starts.find(|&probe| self.hashes[probe] != self.read(probe).0);
+            self.next = changed.unwrap_or(self.next);
+        }
         (0..count).map_while(move |_| {
-            let (probe, end) = (self.next, (self.next + 1) * self.spacing);
-            let words: [u32; PROBE] = std::array::from_fn(|it| self.ring.word(end - PROBE + it));
-            let hash = FxBuildHasher.hash_one(words);
+            let probe = self.next;
+            let (hash, is_written) = self.read(probe);
             match self.hashes.get_mut(probe) {
                 Some(known) if *known != hash => *known = hash,
-                None if words[PROBE - 1] != 0 => self.hashes.push(hash),
+                None if is_written => self.hashes.push(hash),
                 _ => return None,
             }
             self.next = (probe + 1) % count;
             Some(probe)
         })
+    }
+
+    /// A hash of its words, and whether the last of them has ever been written.
+    fn read(&self, probe: usize) -> (u64, bool) {
+        let end = (probe + 1) * self.spacing;
+        let words: [u32; PROBE] = std::array::from_fn(|it| self.ring.word(end - PROBE + it));
+        (FxBuildHasher.hash_one(words), words[PROBE - 1] != 0)
     }
 
     /// The records just before `probe`. Any that is not of a path is a [`BREAK`].
@@ -77,5 +91,26 @@ impl Probes {
         let is_known = |id: &PathId| (id.0 as usize) < paths.id_limit();
         let ids = (end - STRETCH..end).map(|index| PathId::of_word(self.ring.word(index)));
         ids.map(move |id| id.filter(is_known).unwrap_or(BREAK))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trace::flow::{History, Record};
+
+    #[test]
+    fn a_lap_is_seen_although_it_begins_like_the_one_before() {
+        const CAPACITY: u32 = 1 << 14;
+        let ring = Ring::private(CAPACITY as usize).unwrap();
+        let (mut history, mut probes) = (History::new(ring.clone()), Probes::new(ring, 0));
+        let mut write_lap = |id_at: fn(u32) -> u32| {
+            (0..CAPACITY).for_each(|index| history.push(Record::Enter(PathId(id_at(index)))));
+        };
+        write_lap(|_| 1);
+        assert_eq!(probes.passed().count(), 32);
+        write_lap(|index| 1 + index / (CAPACITY / 4));
+        assert_eq!(Vec::from_iter(probes.passed()), Vec::from_iter(8..32));
+        assert_eq!(probes.passed().count(), 0);
     }
 }

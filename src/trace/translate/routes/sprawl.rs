@@ -11,11 +11,13 @@ use crate::trace::{
 
 /// A compiler shows thousands of different paths in a sample, and an interpreter hundreds.
 const SPRAWLING: usize = 1024;
+/// Between the two, either way loses too little to pay for a change.
+const COMPACT: usize = 512;
 /// In records. A shorter sample may have few paths for that reason alone.
 const TELLING: usize = 4096;
 /// The wrong way loses about a fifth, so this much of it costs as much as translating one again.
 const PER_FRAGMENT: Duration = Duration::from_micros(5);
-const SHORTEST_TRIAL: Duration = Duration::from_millis(100);
+const SHORTEST_TRIAL: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub struct Sprawl {
@@ -47,6 +49,21 @@ pub fn suited_to(sample: &[PathId]) -> Option<Calls> {
     let mut paths = FxHashSet::with_capacity_and_hasher(SPRAWLING, FxBuildHasher);
     match (sample.iter()).any(|id| paths.insert(id.0) && paths.len() == SPRAWLING) {
         true => Some(Calls::Paired),
-        false => (sample.len() >= TELLING).then_some(Calls::Flat),
+        false => (sample.len() >= TELLING && paths.len() < COMPACT).then_some(Calls::Flat),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_clear_sample_speaks_for_either_way() {
+        let verdict =
+            |records, paths| suited_to(&Vec::from_iter((0..records).map(|it| PathId(it % paths))));
+        assert_eq!(verdict(30_000, 200), Some(Calls::Flat));
+        assert_eq!(verdict(1_000, 200), None);
+        assert_eq!(verdict(30_000, 700), None);
+        assert_eq!(verdict(2_000, 1_500), Some(Calls::Paired));
     }
 }
