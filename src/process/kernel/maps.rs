@@ -85,7 +85,8 @@ pub fn query(maps: &Path, address: u64) -> Option<Region> {
         },
         shared: has(libc::PROCMAP_QUERY_VMA_SHARED),
         file_offset: query.vma_offset,
-        name: name.to_vec(),
+        // As in the list.
+        name: Vec::from_iter(name.split(|&byte| byte == b'\n')).join(&b"\\012"[..]),
     })
 }
 
@@ -116,30 +117,31 @@ fn region(line: &[u8]) -> IResult<&[u8], Region> {
 
 #[cfg(test)]
 mod tests {
+    use procfs::KernelVersion;
+
     use super::*;
 
     #[test]
-    fn a_query_finds_what_the_list_holds_wherever_the_kernel_can_be_asked() {
-        let mut child = std::process::Command::new("sleep")
-            .arg("60")
-            .spawn()
-            .unwrap();
-        let pid = nix::unistd::Pid::from_raw(child.id() as i32);
-        nix::sys::signal::kill(pid, nix::sys::signal::SIGSTOP).unwrap();
-        nix::sys::wait::waitpid(pid, Some(nix::sys::wait::WaitPidFlag::WUNTRACED)).unwrap();
-        let path = format!("/proc/{pid}/maps");
-        let mut listed = parse(&std::fs::read(&path).unwrap());
-        listed.retain(|region| region.name != b"[vsyscall]");
-        let after = |address| query(path.as_ref(), address);
-        let found = Vec::from_iter(std::iter::successors(after(0), |it| after(it.range.end)));
-        child.kill().unwrap();
-        child.wait().unwrap();
+    fn a_query_agrees_with_the_list_on_every_kernel_that_has_it() {
+        let file = tempfile::NamedTempFile::with_prefix("two\nlines").unwrap();
+        file.as_file().set_len(3 * PAGE_SIZE).unwrap();
+        let mut options = memmap2::MmapOptions::new();
+        let shared = options.offset(PAGE_SIZE).map_raw(file.as_file()).unwrap();
+        let path = Path::new("/proc/self/maps");
+        let listed = parse(&std::fs::read(path).unwrap());
+        let has_query = KernelVersion::current().unwrap() >= KernelVersion::new(6, 11, 0);
 
-        let version = procfs::KernelVersion::current().unwrap();
-        if version >= procfs::KernelVersion::new(6, 11, 0) || !found.is_empty() {
-            assert_eq!(found, listed);
+        // Other tests change the rest of this process's map.
+        for address in [shared.as_ptr().addr() as u64, parse as *const () as u64] {
+            let expected = listed
+                .iter()
+                .find(|it| it.range.contains(&address))
+                .unwrap();
+            match query(path, address) {
+                Some(found) => assert_eq!(&found, expected),
+                None => assert!(!has_query),
+            }
         }
-        assert!(listed.len() > 3);
     }
 
     #[test]

@@ -37,6 +37,10 @@ pub fn grow() {
         libc::mallopt(libc::M_MMAP_THRESHOLD, LARGEST_BLOCK);
         start..libc::sbrk(0).addr()
     });
+    // The system may give them unasked.
+    if pages::huge_ones_are_dear() {
+        use_huge_pages(false);
+    }
 }
 
 /// `block` has just been allocated, and is about to be filled.

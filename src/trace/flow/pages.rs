@@ -35,6 +35,10 @@ fn are_handed_to_a_host() -> bool {
     matches!(order.map(|it| it.trim().parse()), Ok(Ok(1..=HUGE_ORDER)))
 }
 
+pub(super) fn huge_ones_are_dear() -> bool {
+    ARE_DEAR.load(Relaxed)
+}
+
 /// Whether fresh memory must be expected to come in small pages.
 pub fn are_small() -> bool {
     !GOT_LATEST.load(Relaxed)
@@ -43,7 +47,7 @@ pub fn are_small() -> bool {
 /// Lets `get` try for one huge page, unless they are known to be too dear, and says whether it got
 /// one. The heap's faults cannot be timed, so it goes by these.
 pub(super) fn if_cheap(get: impl FnOnce() -> bool) -> bool {
-    if ARE_DEAR.load(Relaxed) {
+    if huge_ones_are_dear() {
         return false;
     }
     let start = cpu_time();

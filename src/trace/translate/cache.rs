@@ -185,12 +185,11 @@ impl Cache {
     /// Gets a few of the pages that fragments will soon need; false if none are missing.
     pub fn prepare_pages(&mut self) -> bool {
         let used = self.plain.here() - self.plain_start;
-        let next = self.plain_ready.advance(used as usize);
-        next.map(|next| {
-            self.links
-                .populate(self.plain_start + next.start as u32, next.len())
-        })
-        .is_some()
+        let Some(next) = self.plain_ready.advance(used as usize) else {
+            return false;
+        };
+        (self.links).populate(self.plain_start + next.start as u32, next.len());
+        true
     }
 
     fn translate(
@@ -221,7 +220,7 @@ impl Cache {
             marked_exits: Vec::new(),
         };
         let doors = emitter.emit(key, ending);
-        // Its stub exists from now on, so that discarding it never needs room.
+        // Discarding it leads the branches to its stub, and must not need room for that.
         if doors.check.is_none() {
             self.links.provide_stub(key);
         }

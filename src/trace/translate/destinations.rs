@@ -25,14 +25,14 @@ pub struct Destination {
     pub stub: Option<Stub>,
     /// The index of the latest branch to here; 0 if there is none.
     pub latest_site: u32,
-    /// Whether some branches to here have been left leading to the stub for good.
-    pub is_relayed: bool,
+    /// How many of its fragments have been discarded, up to the most that fits.
+    pub discards: u8,
 }
 
-/// Code that asks the server how to go on.
+/// Code that asks the server how to go on, or else relays to the fragment.
 #[derive(Clone, Copy)]
 pub struct Stub {
-    pub address: u32,
+    pub address: NonZeroU32,
     /// Of the jump that ends it.
     pub site: u32,
 }
@@ -103,7 +103,7 @@ impl Destinations {
             body: None,
             stub: None,
             latest_site: 0,
-            is_relayed: false,
+            discards: 0,
         });
         self.file(index);
         index

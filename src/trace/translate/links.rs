@@ -4,10 +4,10 @@
 //! server for one. An indirect exit goes through [`Chains`]. Changing a link is one atomic store,
 //! so threads keep running meanwhile.
 //!
-//! When a fragment is discarded, the branches to it are led to its stub and forgotten, and the stub
-//! relays them from then on. Lists of them would grow with every change of a program's code.
+//! Where fragments are discarded again and again, the list of branches to there would keep growing.
+//! So those branches are left leading to the stub, which relays them to each later fragment.
 
-use std::{mem, num::NonZeroU32, ops::Range, sync::Arc};
+use std::{num::NonZeroU32, ops::Range, sync::Arc};
 
 use super::{
     Entry, Key,
@@ -31,6 +31,9 @@ const WORTH_A_HUGE_PAGE: usize = 128 << 10;
 
 /// Small pages are got this many bytes at a time, as many as one fault of the program's then maps.
 const BATCH: usize = 64 << 10;
+
+/// A breakpoint that comes and goes a few times should not slow its place down for good.
+const DISCARDS_WITHOUT_RELAY: u8 = 4;
 
 /// Where a fragment is entered.
 #[derive(Clone, Copy, Debug)]
@@ -154,10 +157,10 @@ impl Links {
 
     pub fn connect(&mut self, key: Key, doors: Doors) {
         let destination = self.destinations.get_or_add(key);
-        let replaced = mem::replace(&mut destination.body, NonZeroU32::new(doors.body));
+        let replaced = std::mem::replace(&mut destination.body, NonZeroU32::new(doors.body));
         let Some(check) = doors.check else {
             let (latest_site, stub) = (destination.latest_site, destination.stub);
-            if let Some(stub) = stub.filter(|_| destination.is_relayed) {
+            if let Some(stub) = stub.filter(|_| destination.discards > DISCARDS_WITHOUT_RELAY) {
                 self.lead(stub.site, doors.body);
             }
             return self.redirect(latest_site, Routines::porch_of(doors.body, key));
@@ -186,10 +189,13 @@ impl Links {
         let destination = self.destinations.get_or_add(key);
         let body = destination.body.take();
         if let Some(stub) = destination.stub {
-            let latest_site = mem::take(&mut destination.latest_site);
-            destination.is_relayed |= latest_site != 0;
+            let latest_site = destination.latest_site;
+            destination.discards = destination.discards.saturating_add(1);
+            if destination.discards > DISCARDS_WITHOUT_RELAY {
+                destination.latest_site = 0;
+            }
             self.lead(stub.site, self.routines.asker(key));
-            self.redirect(latest_site, Routines::porch_of(stub.address, key));
+            self.redirect(latest_site, Routines::porch_of(stub.address.get(), key));
         } else if let Some(body) = body {
             self.chains.remove(key.pc, body.get());
         }
@@ -216,11 +222,12 @@ impl Links {
 fn stub(destination: &mut Destination, key: Key, cold: &mut Assembler, routines: &Routines) -> u32 {
     let write = || {
         Routines::porch(cold, key);
-        let address = cold.here();
+        // No code lies at 0.
+        let address = NonZeroU32::new(cold.here()).unwrap_or(NonZeroU32::MIN);
         let site = routines.ask(cold, key);
         Stub { address, site }
     };
-    destination.stub.get_or_insert_with(write).address
+    destination.stub.get_or_insert_with(write).address.get()
 }
 
 #[cfg(test)]
@@ -239,13 +246,14 @@ mod tests {
     }
 
     #[test]
-    fn a_branch_is_changed_for_one_fragment_only_and_relayed_to_the_later_ones() {
+    fn branches_are_relayed_only_where_fragments_keep_being_discarded() {
         let memory = Arc::new(Mapping::anonymous(2 * SIZE as usize).unwrap());
         let mut links = Links::new(memory, BASE..BASE + SIZE);
         let mut code = Assembler::within(BASE + SIZE..BASE + 2 * SIZE);
         let key = Key::new(0x1000, Entry::Direct);
         let mut sites = Vec::new();
-        for body in [0x5000_0000, 0x5000_1000, 0x5000_2000] {
+        for discards in 0..8 {
+            let body = 0x5000_0000 + 0x1000 * u32::from(discards);
             let mut site = 0;
             links.link(key, |target| {
                 site = code.jump(target);
@@ -257,12 +265,16 @@ mod tests {
             links.connect(key, Doors { body, check: None });
             assert_eq!(target_of(&links, site), body);
             for &earlier in &sites {
-                assert_eq!(target_of(&links, earlier), stub.address);
-                assert_eq!(target_of(&links, stub.site), body);
+                if discards <= DISCARDS_WITHOUT_RELAY {
+                    assert_eq!(target_of(&links, earlier), body);
+                } else {
+                    assert_eq!(target_of(&links, earlier), stub.address.get());
+                    assert_eq!(target_of(&links, stub.site), body);
+                }
             }
 
             links.disconnect(key);
-            assert_eq!(target_of(&links, site), stub.address);
+            assert_eq!(target_of(&links, site), stub.address.get());
             assert_eq!(target_of(&links, stub.site), links.routines.asker(key));
             sites.push(site);
         }

@@ -59,8 +59,9 @@ mod tests {
 
     #[test]
     fn only_a_clear_sample_speaks_for_either_way() {
-        let verdict =
-            |records, paths| suited_to(&Vec::from_iter((0..records).map(|it| PathId(it % paths))));
+        let verdict = |records: u32, paths: u32| {
+            suited_to(&Vec::from_iter((0..records).map(|it| PathId(it % paths))))
+        };
         assert_eq!(verdict(30_000, 200), Some(Calls::Flat));
         assert_eq!(verdict(1_000, 200), None);
         assert_eq!(verdict(30_000, 700), None);
