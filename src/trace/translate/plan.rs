@@ -20,6 +20,8 @@ const MOST_ON_A_ROUTE: usize = 200;
 /// In bytes of the program's code. Up to here, the count of instructions restarts at a paired call.
 /// That keeps any fragment well within the assembler's reserve.
 const LONG_FRAGMENT: usize = 128;
+/// With paired calls. Code after more would seldom run, and only spread out the code that does.
+const MOST_CONDITIONALS: usize = 6;
 const READ_SIZE: usize = 256;
 
 /// The branch at `at` usually leads to `to`.
@@ -61,6 +63,7 @@ pub struct Plan {
     /// What is left of the route, with the next turn last.
     turns: Vec<Turn>,
     instructions_left: usize,
+    conditionals_left: usize,
 }
 
 impl Plan {
@@ -86,6 +89,10 @@ impl Plan {
         self.instructions_left = match self.is_routed {
             true => MOST_ON_A_ROUTE,
             false => MOST_INSTRUCTIONS,
+        };
+        self.conditionals_left = match self.calls {
+            Calls::Flat => usize::MAX,
+            Calls::Paired => MOST_CONDITIONALS,
         };
         self.guarded = regions::is_volatile(region);
         // The guard would see the breakpoint.
@@ -241,7 +248,10 @@ impl Plan {
         let branch = &mut fork.branch;
         let stop = Err(Ending::Goto(branch.next()));
         Some(match branch.kind {
-            BranchKind::Conditional if !self.is_routed => return None,
+            BranchKind::Conditional if !self.is_routed => {
+                self.conditionals_left -= 1;
+                return (self.conditionals_left == 0).then_some(stop);
+            }
             BranchKind::Conditional => match turn(&mut self.turns, branch.at) {
                 Some(to) if to == branch.next() => return None,
                 // `loop` and `jrcxz` have no opposite.

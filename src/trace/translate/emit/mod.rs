@@ -181,7 +181,7 @@ impl Emitter<'_> {
         let prefetches = match self.plan.calls {
             Calls::Flat if self.plan.is_routed || key.entry == Entry::Indirect => true,
             Calls::Flat => id.0.is_multiple_of(4),
-            Calls::Paired => id.0.is_multiple_of(2),
+            Calls::Paired => id.0.is_multiple_of(8),
         };
         if prefetches && self.mode.ring_capacity > CACHED_RING {
             self.code.prefetch_ring(PREFETCH_DISTANCE);

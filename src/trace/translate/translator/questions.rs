@@ -8,7 +8,7 @@ use crate::{
     trace::{
         flow::{Paths, heap, pages},
         translate::{
-            Entry, Key, doorbell,
+            Calls, Entry, Key, doorbell,
             runtime::{ASLEEP, Slot, header},
         },
     },
@@ -72,7 +72,8 @@ impl Translator {
     }
 
     fn work_ahead(&mut self, target: &Target, paths: &mut Paths) -> bool {
-        self.translate_ahead(target, paths)
+        // With much hot code, unused fragments in its midst cost more than waiting for the others.
+        self.cache.calls() == Calls::Flat && self.translate_ahead(target, paths)
             || (self.lookout.next_route())
                 .map(|route| self.cache.reroute(target, paths, &route))
                 .is_some()
