@@ -121,15 +121,41 @@ mod tests {
 
     use super::*;
 
+    fn kernel_has_query() -> bool {
+        KernelVersion::current().unwrap() >= KernelVersion::new(6, 11, 0)
+    }
+
     #[test]
-    fn a_query_agrees_with_the_list_on_every_kernel_that_has_it() {
+    fn a_query_finds_what_the_list_holds_wherever_the_kernel_can_be_asked() {
+        let mut child = std::process::Command::new("sleep")
+            .arg("60")
+            .spawn()
+            .unwrap();
+        let pid = nix::unistd::Pid::from_raw(child.id() as i32);
+        nix::sys::signal::kill(pid, nix::sys::signal::SIGSTOP).unwrap();
+        nix::sys::wait::waitpid(pid, Some(nix::sys::wait::WaitPidFlag::WUNTRACED)).unwrap();
+        let path = format!("/proc/{pid}/maps");
+        let mut listed = parse(&std::fs::read(&path).unwrap());
+        listed.retain(|region| region.name != b"[vsyscall]");
+        let after = |address| query(path.as_ref(), address);
+        let found = Vec::from_iter(std::iter::successors(after(0), |it| after(it.range.end)));
+        child.kill().unwrap();
+        child.wait().unwrap();
+
+        if kernel_has_query() || !found.is_empty() {
+            assert_eq!(found, listed);
+        }
+        assert!(listed.len() > 3);
+    }
+
+    #[test]
+    fn a_query_agrees_with_the_list_on_a_shared_file_with_an_odd_name() {
         let file = tempfile::NamedTempFile::with_prefix("two\nlines").unwrap();
         file.as_file().set_len(3 * PAGE_SIZE).unwrap();
         let mut options = memmap2::MmapOptions::new();
         let shared = options.offset(PAGE_SIZE).map_raw(file.as_file()).unwrap();
         let path = Path::new("/proc/self/maps");
         let listed = parse(&std::fs::read(path).unwrap());
-        let has_query = KernelVersion::current().unwrap() >= KernelVersion::new(6, 11, 0);
 
         // Other tests change the rest of this process's map.
         for address in [shared.as_ptr().addr() as u64, parse as *const () as u64] {
@@ -139,7 +165,7 @@ mod tests {
                 .unwrap();
             match query(path, address) {
                 Some(found) => assert_eq!(&found, expected),
-                None => assert!(!has_query),
+                None => assert!(!kernel_has_query()),
             }
         }
     }

@@ -14,6 +14,8 @@ use crate::{
 };
 
 const FEWEST_BUCKETS: usize = 1 << 14;
+/// A breakpoint that comes and goes a few times should not slow its place down for good.
+pub const DISCARDS_WITHOUT_RELAY: u8 = 4;
 
 pub struct Destination {
     pc: u64,
@@ -27,6 +29,13 @@ pub struct Destination {
     pub latest_site: u32,
     /// How many of its fragments have been discarded, up to the most that fits.
     pub discards: u8,
+}
+
+impl Destination {
+    /// Whether older branches to here are left leading to the stub.
+    pub fn is_relayed(&self) -> bool {
+        self.discards > DISCARDS_WITHOUT_RELAY
+    }
 }
 
 /// Code that asks the server how to go on, or else relays to the fragment.

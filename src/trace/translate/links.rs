@@ -32,9 +32,6 @@ const WORTH_A_HUGE_PAGE: usize = 128 << 10;
 /// Small pages are got this many bytes at a time, as many as one fault of the program's then maps.
 const BATCH: usize = 64 << 10;
 
-/// A breakpoint that comes and goes a few times should not slow its place down for good.
-const DISCARDS_WITHOUT_RELAY: u8 = 4;
-
 /// Where a fragment is entered.
 #[derive(Clone, Copy, Debug)]
 pub struct Doors {
@@ -160,7 +157,7 @@ impl Links {
         let replaced = std::mem::replace(&mut destination.body, NonZeroU32::new(doors.body));
         let Some(check) = doors.check else {
             let (latest_site, stub) = (destination.latest_site, destination.stub);
-            if let Some(stub) = stub.filter(|_| destination.discards > DISCARDS_WITHOUT_RELAY) {
+            if let Some(stub) = stub.filter(|_| destination.is_relayed()) {
                 self.lead(stub.site, doors.body);
             }
             return self.redirect(latest_site, Routines::porch_of(doors.body, key));
@@ -191,7 +188,7 @@ impl Links {
         if let Some(stub) = destination.stub {
             let latest_site = destination.latest_site;
             destination.discards = destination.discards.saturating_add(1);
-            if destination.discards > DISCARDS_WITHOUT_RELAY {
+            if destination.is_relayed() {
                 destination.latest_site = 0;
             }
             self.lead(stub.site, self.routines.asker(key));
@@ -235,6 +232,7 @@ mod tests {
     use std::sync::atomic::Ordering::Relaxed;
 
     use super::*;
+    use crate::trace::translate::destinations::DISCARDS_WITHOUT_RELAY;
 
     const BASE: u32 = 1 << 30;
     const SIZE: u32 = 1 << 20;
