@@ -3,7 +3,7 @@
 //! LLDB decodes each PSB block on its own, so a block never begins or ends in mid-flow: tracing
 //! pauses before each PSB and is enabled again after it.
 
-use std::{hint::select_unpredictable, ops::RangeInclusive};
+use std::ops::RangeInclusive;
 
 use super::{
     Block,
@@ -158,33 +158,37 @@ impl Encoder {
         self.silent_runs.clear();
     }
 
-    /// Any number of conditional branches, the last of which led to `next`.
+    /// One or more conditional branches, the last of which led to `next`.
     #[inline(always)]
     pub fn conditionals(&mut self, outcomes: Outcomes, next: u64) {
+        self.landed(next);
         self.packets.outcomes(outcomes);
-        // Whether there are any is hard to predict.
-        let kept = select_unpredictable(outcomes.is_empty(), self.silent_runs.len(), 0);
-        self.silent_runs.truncate(kept);
-        self.run_start = select_unpredictable(outcomes.is_empty(), self.run_start, next);
     }
 
     /// A direct jump or call.
-    #[inline]
+    #[inline(always)]
     pub fn direct(&mut self, at: u64, target: u64) {
-        self.keep_unambiguous(at);
+        if !self.silent_runs.is_empty() {
+            self.keep_unambiguous(at);
+        }
         if at == target {
-            // No event address can tell this jump's iterations apart, but this packet consumes it.
-            self.packets.ip(IpPacket::Disable, target);
-            self.packets.ip(IpPacket::Enable, target);
-            return self.landed(target);
+            return self.jump_in_place(at);
         }
         self.silent_runs.push(self.run_start..=at);
         self.run_start = target;
     }
 
+    /// No event address can tell such a jump's iterations apart, but these packets consume it.
+    #[cold]
+    fn jump_in_place(&mut self, pc: u64) {
+        self.packets.ip(IpPacket::Disable, pc);
+        self.packets.ip(IpPacket::Enable, pc);
+        self.landed(pc);
+    }
+
     /// An event applies where the decoder first meets its address after the previous packet. In a
     /// loop of direct jumps that may be a lap too early, so pin the lap down first.
-    #[inline]
+    #[inline(never)]
     fn keep_unambiguous(&mut self, run_end: u64) {
         let Some(jump) = self.silent_runs.last().map(|run| *run.end()) else {
             return;
@@ -206,13 +210,13 @@ impl Encoder {
         self.returns.push(address);
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn indirect(&mut self, target: u64) {
         self.packets.ip(IpPacket::Target, target);
         self.landed(target);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn near_return(&mut self, target: u64) {
         if self.returns.pop() == Some(target) {
             return self.conditionals(Outcomes::one(true), target);

@@ -5,7 +5,7 @@ use super::packets::{IpPacket, PSB, TSC_BYTES};
 const SHORT_TNT_BITS: u32 = 6;
 
 /// Outcomes are written once there are this many, which is faster than six at a time.
-const BATCH: u32 = 6 * SHORT_TNT_BITS;
+const BATCH: u32 = 8 * SHORT_TNT_BITS;
 
 /// Whether each of a few conditional branches was taken, with the latest in the lowest bit. It is
 /// packed because large tables hold it.
@@ -71,25 +71,34 @@ impl PacketWriter {
         self.outcomes = self.outcomes << count | u64::from(bits);
         self.unwritten += u32::from(count);
         if self.unwritten >= BATCH {
-            let packets: [u8; 6] = std::array::from_fn(|_| self.short_tnt(SHORT_TNT_BITS));
-            self.bytes.extend_from_slice(&packets);
+            self.write_batch();
         }
     }
 
-    /// Takes the oldest `count` outcomes.
-    #[inline]
-    fn short_tnt(&mut self, count: u32) -> u8 {
-        self.unwritten -= count;
-        let bits = (self.outcomes >> self.unwritten) as u8 & ((1 << count) - 1);
-        (1 << count | bits) << 1
+    #[inline(never)]
+    fn write_batch(&mut self) {
+        self.unwritten -= BATCH;
+        (self.bytes).extend_from_slice(&full_tnts(self.outcomes >> self.unwritten));
     }
 
-    #[inline]
+    #[inline(always)]
     fn flush_outcomes(&mut self) {
-        while self.unwritten > 0 {
-            let packet = self.short_tnt(self.unwritten.min(SHORT_TNT_BITS));
-            self.bytes.push(packet);
+        if self.unwritten >= SHORT_TNT_BITS {
+            let packets = full_tnts(self.outcomes << (BATCH - self.unwritten));
+            self.append(packets, (self.unwritten / SHORT_TNT_BITS) as usize);
+            self.unwritten %= SHORT_TNT_BITS;
         }
+        let stop_bit = 1 << std::mem::take(&mut self.unwritten);
+        let packet = (stop_bit | self.outcomes as u8 & (stop_bit - 1)) << 1;
+        self.append([packet], usize::from(stop_bit > 1));
+    }
+
+    /// The first `length` of `bytes`. Copying a fixed size is much faster than a variable one.
+    #[inline(always)]
+    fn append<const N: usize>(&mut self, bytes: [u8; N], length: usize) {
+        let end = self.bytes.len() + length;
+        self.bytes.extend_from_slice(&bytes);
+        self.bytes.truncate(end);
     }
 
     #[inline]
@@ -101,16 +110,17 @@ impl PacketWriter {
     #[inline]
     pub fn ip(&mut self, packet: IpPacket, ip: u64) {
         let changed = self.last_ip.map_or(u64::MAX, |last| last ^ ip);
-        let (compression, length) = match changed {
-            0..=0xffff => (0b001, 2),
-            0x1_0000..=0xffff_ffff => (0b010, 4),
-            _ if ((ip << 16) as i64 >> 16) as u64 == ip => (0b011, 6),
-            _ => (0b110, 8),
+        let is_canonical = ((ip << 16) as i64 >> 16) as u64 == ip;
+        let (compression, length) = match changed >> 32 != 0 && !is_canonical {
+            true => (0b110, 8),
+            false => {
+                let words = 1 + u8::from(changed >> 16 != 0) + u8::from(changed >> 32 != 0);
+                (words, 2 * usize::from(words))
+            }
         };
-        self.put(&[compression << 5 | packet as u8]);
-        // Appending a fixed size is much faster than a variable one.
-        self.bytes.extend_from_slice(&ip.to_le_bytes());
-        self.bytes.truncate(self.bytes.len() - (8 - length));
+        self.flush_outcomes();
+        let packet = u128::from(ip) << 8 | u128::from(compression << 5 | packet as u8);
+        self.append(packet.to_le_bytes(), 1 + length);
         self.last_ip = Some(ip);
     }
 
@@ -140,4 +150,13 @@ impl PacketWriter {
         self.put(&[0x19]);
         self.put(&time.to_le_bytes()[..TSC_BYTES]);
     }
+}
+
+/// The low [`BATCH`] bits of `outcomes` as short TNT packets.
+#[inline(always)]
+fn full_tnts(outcomes: u64) -> [u8; 8] {
+    let halves = outcomes & 0xff_ffff | (outcomes & 0xffff_ff00_0000) << 8;
+    let quarters = halves & 0x0000_0fff_0000_0fff | (halves & 0x00ff_f000_00ff_f000) << 4;
+    let eighths = quarters & 0x003f_003f_003f_003f | (quarters & 0x0fc0_0fc0_0fc0_0fc0) << 2;
+    (eighths << 1 | 0x8080_8080_8080_8080).to_be_bytes()
 }

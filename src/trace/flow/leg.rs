@@ -16,7 +16,7 @@ enum Exit {
     Gap,
 }
 
-/// Some conditional branches, and at most one of another kind. Most passes are one leg.
+/// Some conditional branches, and at most one of another kind.
 #[derive(Clone, Copy)]
 #[repr(align(32))]
 pub struct Leg {
@@ -31,7 +31,15 @@ pub struct Leg {
     run: u16,
     length: u8,
     exit: Exit,
-    pub is_last: bool,
+    place: Place,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Inner,
+    Last,
+    /// The last, with nothing but conditional branches. Most passes are just such a leg.
+    Simple,
 }
 
 const _: () = assert!(size_of::<Leg>() == 32);
@@ -46,7 +54,7 @@ impl Leg {
             run: 0,
             length: 0,
             exit: Exit::None,
-            is_last: false,
+            place: Place::Inner,
         }
     }
 
@@ -83,13 +91,37 @@ impl Leg {
             legs.push(std::mem::replace(&mut leg, Self::empty(key)));
             (leg.target, leg.exit) = (path.end, Exit::Gap);
         }
-        leg.is_last = true;
+        leg.place = match leg.exit == Exit::None && !leg.outcomes.is_empty() {
+            true => Place::Simple,
+            false => Place::Last,
+        };
         legs.push(leg);
     }
 
+    /// Plays the pass that `legs` begin with.
     #[inline(always)]
-    pub fn play(&self, encoder: &mut Encoder) {
-        encoder.conditionals(self.outcomes, self.next.wrapping_sub(self.run.into()));
+    pub fn play_pass(legs: &[Self], encoder: &mut Encoder) {
+        match legs.first() {
+            Some(leg) if leg.place == Place::Simple => encoder.conditionals(leg.outcomes, leg.next),
+            _ => Self::play_long_pass(legs, encoder),
+        }
+    }
+
+    #[inline(never)]
+    fn play_long_pass(legs: &[Self], encoder: &mut Encoder) {
+        for leg in legs {
+            leg.play(encoder);
+            if leg.place != Place::Inner {
+                break;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn play(&self, encoder: &mut Encoder) {
+        if !self.outcomes.is_empty() {
+            encoder.conditionals(self.outcomes, self.next.wrapping_sub(self.run.into()));
+        }
         match self.exit {
             Exit::None => {}
             Exit::Jump | Exit::Call => {

@@ -1,17 +1,21 @@
 //! The passes from one path to the next, each worked out once and played many times.
 //!
-//! Every record is looked up here. So the table holds only indices, and stays in the CPU's caches.
+//! Every record is looked up here. So the table holds only indices, and is read for a batch of records
+//! at once, whose waits for memory then overlap.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::{Passed, Path, PathId, Paths, history::Records, leg::Leg, prefetch_to_read};
+use super::{Passed, Path, PathId, history::Records, leg::Leg, prefetch_to_read};
 use crate::pt::Encoder;
 
 const FEWEST_SLOTS: usize = 1 << 10;
-/// In records: how early a pass is asked for from memory.
-const AHEAD: usize = 8;
+/// In records.
+const BATCH: usize = 64;
 /// The index of a leg whose key no pass has.
 const VACANT: u32 = 0;
+
+/// The key of a pass, and the leg in the first slot for that.
+type Lookup = (u64, u32);
 
 /// Threads have one each, which must share no cache line.
 #[repr(align(128))]
@@ -33,8 +37,9 @@ impl Default for Passages {
     }
 }
 
-fn key(from: u32, to: u32) -> u64 {
-    u64::from(from) << 32 | u64::from(to)
+/// A key holds the paths from and to which its pass leads.
+fn ids(key: u64) -> [PathId; 2] {
+    [PathId((key >> 32) as u32), PathId(key as u32)]
 }
 
 impl Passages {
@@ -42,11 +47,11 @@ impl Passages {
     #[inline(always)]
     fn home(&self, key: u64) -> usize {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-        ((u128::from(key.wrapping_mul(GOLDEN_RATIO)) * self.slots.len() as u128) >> 64) as usize
+        (key.wrapping_mul(GOLDEN_RATIO) >> 32) as usize & (self.slots.len() - 1)
     }
 
     /// The slot that holds `key`, or else the vacant one that would.
-    #[inline(always)]
+    #[inline]
     fn slot(&self, key: u64) -> usize {
         let mut slot = self.home(key);
         while self.legs[self.slots[slot] as usize].key != key && self.slots[slot] != VACANT {
@@ -55,74 +60,87 @@ impl Passages {
         slot
     }
 
-    /// Encodes the passes from `from` through the paths that follow, for as long as they are known.
-    /// Returns the path that it got to.
-    #[inline(never)]
-    pub fn repeat(
-        &self,
-        paths: &Paths,
-        PathId(mut from): PathId,
+    /// Encodes the passes from `from` through the paths that follow, for as long as they are
+    /// `current`. Returns the path that it got to.
+    pub fn follow<'a>(
+        &mut self,
+        current: &impl Fn(PathId) -> Option<Path<'a>>,
+        mut from: PathId,
         records: &mut Records,
         encoder: &mut Encoder,
     ) -> PathId {
-        let mut words = records.next_words();
-        let count = words.len();
-        while let Some((to, rest)) = words.split_first() {
-            if let Some([.., from, to]) = rest.first_chunk::<AHEAD>() {
-                let index = self.slots[self.home(key(from.load(Relaxed), to.load(Relaxed)))];
-                prefetch_to_read(self.legs.as_ptr().wrapping_add(index as usize));
+        let mut batch = [(0, VACANT); BATCH];
+        for words in records.next_words().chunks(BATCH) {
+            let mut rest = self.look_up(from, words, &mut batch);
+            from = rest.last().map_or(from, |it| ids(it.0)[1]);
+            let mut expects_new = false;
+            while let left @ [(key, index), later @ ..] = play_known(&self.legs, rest, encoder) {
+                if *index == VACANT && !std::mem::replace(&mut expects_new, true) {
+                    expect_new(current, left);
+                }
+                if self.play_any(current, *key, encoder).is_none() {
+                    records.skip_words(words.len() - later.len() - 1);
+                    return ids(*key)[0];
+                }
+                rest = later;
             }
-            let to = to.load(Relaxed);
-            let first = self.slots[self.slot(key(from, to))];
-            if first == VACANT {
-                break;
-            }
-            if encoder.needs_pc()
-                && let Some(path) = paths.get(PathId(from))
-            {
-                encoder.run_from(path.start);
-            }
-            self.play(first as usize, encoder);
-            (from, words) = (to, rest);
+            records.skip_words(words.len());
         }
-        records.skip_words(count - words.len());
-        PathId(from)
+        from
     }
 
-    #[inline(always)]
-    fn play(&self, first: usize, encoder: &mut Encoder) {
-        for leg in &self.legs[first..] {
-            leg.play(encoder);
-            if leg.is_last {
-                break;
-            }
+    /// Looks up the pass to each of `words`.
+    #[inline(never)]
+    fn look_up<'a>(
+        &self,
+        from: PathId,
+        words: &[AtomicU32],
+        batch: &'a mut [Lookup],
+    ) -> &'a [Lookup] {
+        let mut key = u64::from(from.0);
+        for (word, entry) in words.iter().zip(&mut *batch) {
+            key = key << 32 | u64::from(word.load(Relaxed));
+            *entry = (key, self.slots[self.home(key)]);
+            prefetch_to_read(self.legs.as_ptr().wrapping_add(entry.1 as usize));
         }
+        &batch[..words.len()]
     }
 
-    /// Encodes a pass that got as far as `passed` and led to `pc`. With `ids`, it can be repeated.
-    pub fn encode(
+    /// Finds or adds the pass `key`, and plays it. `None` unless its paths are `current`.
+    fn play_any<'a>(
         &mut self,
-        path: Path,
-        (passed, pc): (Passed, u64),
-        ids: Option<(PathId, PathId)>,
+        current: &impl Fn(PathId) -> Option<Path<'a>>,
+        key: u64,
         encoder: &mut Encoder,
-    ) {
-        let (first, key) = (self.legs.len(), ids.map(|(from, to)| key(from.0, to.0)));
-        Leg::add_pass(&mut self.legs, key.unwrap_or(0), path, passed, pc);
-        encoder.run_from(path.start);
-        self.play(first, encoder);
-        match key.map(|key| self.slot(key)) {
-            Some(slot) if self.slots[slot] == VACANT => {
-                (self.slots[slot], self.count) = (first as u32, self.count + 1);
-            }
-            _ => self.legs.truncate(first),
+    ) -> Option<()> {
+        let ([from, to], slot) = (ids(key), self.slot(key));
+        if self.slots[slot] == VACANT {
+            let (path, next) = (current(from)?, current(to)?);
+            (self.slots[slot], self.count) = (self.legs.len() as u32, self.count + 1);
+            Leg::add_pass(&mut self.legs, key, path, next.arrival, next.start);
         }
+        if encoder.needs_pc() {
+            encoder.run_from(current(from)?.start);
+        }
+        Leg::play_pass(&self.legs[self.slots[slot] as usize..], encoder);
+        // It is likely to come again soon. Whatever it displaces can still be reached.
+        let home = self.home(key);
+        self.slots.swap(slot, home);
         if 2 * self.count > self.slots.len() {
             self.grow();
         }
+        Some(())
     }
 
-    /// The passes that were met first, and so most likely the common ones, get the best slots.
+    /// Encodes a pass that got as far as `passed` and led to `pc`, and does not keep it.
+    pub fn encode(&mut self, path: Path, passed: Passed, pc: u64, encoder: &mut Encoder) {
+        let first = self.legs.len();
+        Leg::add_pass(&mut self.legs, 0, path, passed, pc);
+        encoder.run_from(path.start);
+        Leg::play_pass(&self.legs[first..], encoder);
+        self.legs.truncate(first);
+    }
+
     fn grow(&mut self) {
         self.slots = vec![VACANT; 4 * self.slots.len()];
         self.legs.reserve_exact(self.slots.len() / 2);
@@ -132,5 +150,28 @@ impl Passages {
                 self.slots[slot] = index as u32;
             }
         }
+    }
+}
+
+/// Plays a batch for as long as nothing unusual is needed, and returns what is left.
+#[inline(never)]
+fn play_known<'a>(legs: &[Leg], mut batch: &'a [Lookup], encoder: &mut Encoder) -> &'a [Lookup] {
+    while let [(key, index), rest @ ..] = batch
+        && let Some(pass @ [first, ..]) = legs.get(*index as usize..)
+        && first.key == *key
+        && !encoder.needs_pc()
+    {
+        Leg::play_pass(pass, encoder);
+        batch = rest;
+    }
+    batch
+}
+
+/// Asks early for the branches of the passes in `batch` that have yet to be worked out.
+fn expect_new<'a>(current: &impl Fn(PathId) -> Option<Path<'a>>, batch: &[Lookup]) {
+    let new = batch.iter().filter(|lookup| lookup.1 == VACANT);
+    for path in new.filter_map(|lookup| current(ids(lookup.0)[0])) {
+        prefetch_to_read(path.branches.as_ptr());
+        prefetch_to_read(path.branches.as_ptr_range().end.wrapping_sub(1));
     }
 }

@@ -192,6 +192,7 @@ impl Job<'_> {
     }
 
     /// `None` unless the code of the path `id` is still there.
+    #[inline]
     fn current_path(&self, id: PathId) -> Option<Path<'_>> {
         let path = self.paths.get(id)?;
         (self.states[id.0 as usize].load(Relaxed) == CURRENT).then_some(path)
@@ -218,11 +219,11 @@ impl Job<'_> {
             encoder.open_at(pc);
             place = Place::At(pc);
         }
-        let mut time = None;
+        let (current, mut time) = (|id| self.current_path(id), None);
         let mut records = history.records_in(positions);
         loop {
             if let (Place::On(from), None) = (place, time) {
-                place = Place::On(passages.repeat(self.paths, from, &mut records, &mut encoder));
+                place = Place::On(passages.follow(&current, from, &mut records, &mut encoder));
             }
             let Some(record) = records.next() else { break };
             let (pc, passed, next) = match (record, place) {
@@ -250,11 +251,7 @@ impl Job<'_> {
             };
             match place {
                 Place::On(id) if let Some(path) = self.paths.get(id) => {
-                    let ids = match next {
-                        Some(Place::On(to)) => Some((id, to)),
-                        _ => None,
-                    };
-                    passages.encode(path, (passed, pc), ids, &mut encoder);
+                    passages.encode(path, passed, pc, &mut encoder);
                 }
                 Place::At(from) if from != pc => encoder.divert(from, pc),
                 _ => {}
