@@ -10,6 +10,7 @@ use std::{
         Arc,
         atomic::{AtomicU32, AtomicU64, Ordering::*},
     },
+    thread::{self, JoinHandle},
 };
 
 use nix::fcntl::{FallocateFlags, fallocate};
@@ -32,7 +33,7 @@ const CODE_END_HINT: u64 = 0x7f00_0000;
 const DATA_HINT: u64 = 0x6800_8000_0000;
 
 pub struct Arena {
-    file: File,
+    file: Arc<File>,
     pub code: Arc<Mapping>,
     /// In the program.
     pub code_range: Range<u64>,
@@ -44,6 +45,8 @@ pub struct Arena {
     ring_capacity: usize,
     area_count: usize,
     free: Vec<Area>,
+    /// Gives back the pages of one of those.
+    emptying: Option<JoinHandle<()>>,
 }
 
 /// One thread's share.
@@ -153,7 +156,7 @@ impl Arena {
         let (header_address, header) =
             share(data_hint, code_size, HEADER_SIZE, libc::PROT_WRITE, 0)?;
         Ok(Self {
-            file,
+            file: Arc::new(file),
             code,
             code_range: code_address..code_address + code_size as u64,
             header,
@@ -163,6 +166,7 @@ impl Arena {
             ring_capacity,
             area_count: 0,
             free: Vec::new(),
+            emptying: None,
         })
     }
 
@@ -179,6 +183,7 @@ impl Arena {
     }
 
     pub fn take_area(&mut self, target: &mut Target) -> Result<(Area, Ring)> {
+        self.emptying.take().map(JoinHandle::join);
         let area = loop {
             match self.free.pop() {
                 Some(area) => break area,
@@ -197,8 +202,16 @@ impl Arena {
     pub fn return_area(&mut self, area: Area) {
         let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
         let (offset, length) = (area.file_offset as _, self.area_size() as _);
-        let _ = fallocate(&self.file, mode, offset, length);
+        let file = self.file.clone();
+        let empty = move || _ = fallocate(&file, mode, offset, length);
         self.free.push(area);
+        // After the last, the program is likely to end, and need not wait for this.
+        if self.free.len() == self.area_count {
+            self.emptying = thread::Builder::new().spawn(empty.clone()).ok();
+        }
+        if self.emptying.is_none() {
+            empty();
+        }
     }
 
     /// Adds half as many areas again. With an old size of 0, mremap makes a second and longer
