@@ -17,7 +17,7 @@ pub enum Calls {
     /// As jumps, with hot callees in line; best for little hot code
     #[default]
     Flat,
-    /// As real calls and returns; best for much hot code, such as a compiler's
+    /// As real calls and returns; best for start-up, and for much hot code such as a compiler's
     Paired,
 }
 

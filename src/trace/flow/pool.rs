@@ -59,8 +59,24 @@ impl<T> Pool<T> {
     /// Returns the item's index.
     #[inline]
     pub fn push(&mut self, item: T) -> u32 {
-        self.room_for(1).push(item);
+        self.append(item);
         self.limit() - 1
+    }
+
+    #[inline(always)]
+    pub fn append(&mut self, item: T) {
+        // Tested so, the common way makes no call, and needs no registers saved.
+        if self.open.len() == self.open.capacity() || self.open.len() == CHUNK {
+            return self.append_to_fresh_chunk(item);
+        }
+        prefetch(self.open.as_ptr_range().end, AHEAD);
+        self.open.push(item);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn append_to_fresh_chunk(&mut self, item: T) {
+        self.room_for(1).push(item);
     }
 
     /// Keeps up to 4096 items together, which may leave some indices before them unused.

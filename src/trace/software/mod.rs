@@ -292,7 +292,9 @@ impl Recorder {
             translator.observe(target, &self.paths, step);
         }
         let instruction = step.code.decode(x86_64::Abi::X86_64, step.before.rip);
-        if self.course == Course::Recording && rseq::is_announced_by(target, &instruction) {
+        if self.course == Course::Recording
+            && rseq::Search::default().is_announced_by(target, &instruction)
+        {
             self.course = Course::Ending;
         }
         let Some(thread) = self.threads.get_mut(&tid) else {

@@ -2,12 +2,13 @@
 //!
 //! None of them changes the flags. They are fixed byte patterns, so they are written directly.
 
-use std::ops::Range;
+use std::{hint::select_unpredictable, ops::Range};
 
 use super::{
     marks::Marks,
     recipe::{Mark, Pc, Recipe},
     runtime::Slot,
+    tape::{self, Tape},
 };
 
 /// A general register, by its number in an encoding.
@@ -18,9 +19,6 @@ pub const RCX: Gpr = Gpr(1);
 pub const RSP: Gpr = Gpr(4);
 pub const R10: Gpr = Gpr(10);
 pub const R11: Gpr = Gpr(11);
-
-/// More than any one fragment, or its stubs, can take.
-const RESERVE: u32 = 32 << 10;
 
 pub const COPY_SIZE: u32 = 3;
 
@@ -48,10 +46,10 @@ pub struct Assembler {
     /// The address of `bytes[0]`.
     origin: u32,
     end: u32,
-    bytes: Vec<u8>,
+    bytes: Tape,
     marks: Marks,
     /// Where, and with which pc, an instruction would extend the latest copied run.
-    copy_continues: Option<(u32, u64)>,
+    copy_continues: (u32, u64),
 }
 
 impl Assembler {
@@ -68,39 +66,38 @@ impl Assembler {
     }
 
     pub fn has_room(&self) -> bool {
-        self.here() + RESERVE <= self.end
+        self.here() + tape::CAPACITY as u32 <= self.end
     }
 
     /// Hands over what was written since the last time, with its address.
     pub fn drain(&mut self, store: impl FnOnce(u32, &[u8])) {
         store(self.origin, &self.bytes);
         self.origin = self.here();
-        self.bytes.clear();
+        self.bytes.truncate(0);
     }
 
     /// `recipe` holds from here on.
-    #[inline(always)]
+    #[inline(never)]
     pub fn mark(&mut self, recipe: Recipe) {
         self.marks.add(self.here(), recipe);
     }
 
     /// `state` holds at the next instruction, which stands for the program's at `pc`, and at any that
     /// are copied with it. Whatever follows those needs a new mark.
-    #[inline]
-    pub fn mark_as_copy(&mut self, pc: u64, state: &Recipe) {
-        if self.copy_continues != Some((self.here(), pc)) || self.marks.has_one_at(self.here()) {
-            self.mark(Recipe {
-                pc: Pc::Copied(pc),
-                ..*state
-            });
+    #[inline(always)]
+    pub fn mark_as_copy(&mut self, pc: u64, state: Recipe) {
+        if self.copy_continues != (self.here(), pc) || self.marks.has_one_at(self.here()) {
+            self.mark(state.with(Pc::Copied(pc)));
         }
     }
 
-    /// Writes the program's instructions at `pc` unchanged.
-    pub fn copy_instructions(&mut self, bytes: &[u8], pc: u64, state: &Recipe) {
+    /// Writes the program's instructions at `pc`, which are `range` of `code`, unchanged.
+    #[inline(always)]
+    pub fn copy_instructions(&mut self, code: &Tape, range: Range<usize>, pc: u64, state: Recipe) {
         self.mark_as_copy(pc, state);
-        self.raw(bytes);
-        self.copy_continues = Some((self.here(), pc + bytes.len() as u64));
+        let next = pc + range.len() as u64;
+        self.bytes.copy(code, range);
+        self.copy_continues = (self.here(), next);
     }
 
     pub fn find_mark(&self, address: u64) -> Option<Mark> {
@@ -110,13 +107,15 @@ impl Assembler {
 
     #[inline(always)]
     pub fn raw(&mut self, bytes: &[u8]) {
-        self.bytes.extend_from_slice(bytes);
+        self.bytes.put_part(bytes, bytes.len());
     }
 
     #[inline(always)]
     fn with_u32(&mut self, opcode: &[u8], value: u32) {
-        self.raw(opcode);
-        self.raw(&value.to_le_bytes());
+        let room = self.bytes.ahead(opcode.len() + 4);
+        room[..opcode.len()].copy_from_slice(opcode);
+        room[opcode.len()..].copy_from_slice(&value.to_le_bytes());
+        self.bytes.advance(opcode.len() + 4);
     }
 
     /// Replaces four bytes that lie `distance` before the end.
@@ -125,12 +124,13 @@ impl Assembler {
         self.bytes[start..start + 4].copy_from_slice(&value.to_le_bytes());
     }
 
-    /// Pads with bytes that are never executed.
+    /// Pads with bytes that are never executed, to a power of two up to 32.
     pub fn align(&mut self, alignment: u32) {
-        let padding = self.here().next_multiple_of(alignment) - self.here();
-        self.bytes.resize(self.bytes.len() + padding as usize, 0xcc);
+        let padding = self.here().wrapping_neg() & (alignment - 1);
+        self.bytes.put_part(&[0xcc; 32], padding as usize);
     }
 
+    #[inline(always)]
     fn slot_access(&mut self, opcode: u8, register: Gpr, slot: Slot) {
         let (rex, modrm) = (
             REX_W | register.high() << 2,
@@ -140,11 +140,13 @@ impl Assembler {
     }
 
     /// `mov register, gs:[slot]`
+    #[inline]
     pub fn load(&mut self, register: Gpr, slot: Slot) {
         self.slot_access(0x8b, register, slot);
     }
 
     /// `mov gs:[slot], register`
+    #[inline]
     pub fn store(&mut self, slot: Slot, register: Gpr) {
         self.slot_access(0x89, register, slot);
     }
@@ -156,6 +158,7 @@ impl Assembler {
     }
 
     /// `mov register, value`
+    #[inline]
     pub fn constant(&mut self, register: Gpr, value: u64) {
         let opcode = 0xb8 | register.low();
         match u32::try_from(value) {
@@ -169,12 +172,14 @@ impl Assembler {
     }
 
     /// `mov to, from`, in [`COPY_SIZE`] bytes.
+    #[inline]
     pub fn copy(&mut self, to: Gpr, from: Gpr) {
         let rex = REX_W | to.high() << 2 | from.high();
         self.raw(&[rex, 0x8b, 0xc0 | to.low() << 3 | from.low()]);
     }
 
     /// `xchg one, other`
+    #[inline]
     pub fn swap(&mut self, one: Gpr, other: Gpr) {
         let rex = REX_W | one.high() << 2 | other.high();
         self.raw(&[rex, 0x87, 0xc0 | one.low() << 3 | other.low()]);
@@ -199,7 +204,7 @@ impl Assembler {
         let short = i8::try_from(offset);
         let mode = if short.is_ok() { 0x40 } else { 0x80 };
         self.raw(&[rex, 0x8d, mode | to.low() << 3 | from.low()]);
-        self.raw(if from == RSP { &[0x24] } else { &[] });
+        self.bytes.put_part(&[0x24], (from == RSP).into());
         match short {
             Ok(byte) => self.raw(&byte.to_le_bytes()),
             Err(_) => self.raw(&offset.to_le_bytes()),
@@ -212,6 +217,7 @@ impl Assembler {
     }
 
     /// `rorx to32, from32, count`
+    #[inline]
     pub fn rotate(&mut self, to: Gpr, from: Gpr, count: u8) {
         let inverted_rxb = 0xe3 ^ to.high() << 7 ^ from.high() << 5;
         let modrm = 0xc0 | to.low() << 3 | from.low();
@@ -219,6 +225,7 @@ impl Assembler {
     }
 
     /// `mov dword gs:[r10], value`
+    #[inline]
     pub fn store_in_ring(&mut self, value: u32) {
         self.with_u32(&[GS, 0x41, 0xc7, 0x02], value);
     }
@@ -230,7 +237,7 @@ impl Assembler {
 
     /// `movzx ecx, from16`
     pub fn low_word_to_rcx(&mut self, from: Gpr) {
-        self.raw(&[0x41][..from.high().into()]);
+        self.bytes.put_part(&[0x41], from.high().into());
         self.raw(&[0x0f, 0xb7, 0xc8 | from.low()]);
     }
 
@@ -260,8 +267,9 @@ impl Assembler {
         self.with_u32(&[0x68], value as u32);
     }
 
+    #[inline]
     pub fn push(&mut self, register: Gpr) {
-        self.raw(&[0x41][..register.high().into()]);
+        self.bytes.put_part(&[0x41], register.high().into());
         self.raw(&[0x50 | register.low()]);
     }
 
@@ -275,9 +283,10 @@ impl Assembler {
     }
 
     /// `rorx to32, esp, 4; movzx to32, to8; mov to, gs:[to*8 + table]`, for rcx or r10.
+    #[inline]
     pub fn look_up_by_rsp(&mut self, to: Gpr, table: i32) {
         self.rotate(to, RSP, 4);
-        self.raw(&[0x45][..to.high().into()]);
+        self.bytes.put_part(&[0x45], to.high().into());
         self.raw(&[0x0f, 0xb6, 0xc0 | to.low() << 3 | to.low()]);
         let rex = REX_W | to.high() << 2 | to.high() << 1;
         let (modrm, sib) = (to.low() << 3 | 0x04, 0xc5 | to.low() << 3);
@@ -300,9 +309,9 @@ impl Assembler {
     /// Returns the address of the displacement, which can be changed while the code runs.
     #[inline(always)]
     fn branch(&mut self, opcode: &[u8], target: u32) -> u32 {
-        while (self.here() + opcode.len() as u32) % 16 > 12 {
-            self.raw(&[PADDING_PREFIX]);
-        }
+        let room = (self.here() + opcode.len() as u32).wrapping_neg() % 16;
+        let padding = select_unpredictable(room < 4, room, 0);
+        self.bytes.put_part(&[PADDING_PREFIX; 4], padding as usize);
         let site = self.here() + opcode.len() as u32;
         self.with_u32(opcode, displacement(site, target));
         site
@@ -317,6 +326,7 @@ impl Assembler {
     }
 
     /// `condition` is the low nibble of the opcode.
+    #[inline]
     pub fn jump_on(&mut self, condition: Option<u8>, target: u32) -> u32 {
         match condition {
             Some(condition) => self.branch(&[0x0f, 0x80 | condition], target),
@@ -333,6 +343,7 @@ impl Assembler {
     }
 
     /// A branch with an 8-bit displacement, to wherever [`Self::land`] is called.
+    #[inline]
     pub fn skip(&mut self, opcode: &[u8]) -> Skip {
         self.raw(opcode);
         self.raw(&[0]);
@@ -347,8 +358,10 @@ impl Assembler {
         self.skip(&[0xe3])
     }
 
+    #[inline]
     pub fn land(&mut self, skip: Skip) {
-        self.bytes[skip.0 - 1] = (self.bytes.len() - skip.0) as u8;
+        let distance = self.bytes.len() - skip.0;
+        self.bytes[skip.0 - 1] = distance as u8;
     }
 }
 

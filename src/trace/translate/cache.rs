@@ -35,6 +35,7 @@ pub struct Cache {
     /// The style that stands, whatever the samples say.
     fixed_calls: Option<Calls>,
     has_met_large_module: bool,
+    is_opening: bool,
     /// Whether a thread may still be on a route that went with a change of `Calls`.
     pub has_abandoned_routes: bool,
     pub links: Links,
@@ -67,6 +68,7 @@ impl Cache {
             mode,
             fixed_calls,
             has_met_large_module: false,
+            is_opening: fixed_calls.is_none(),
             has_abandoned_routes: false,
             links: Links::new(memory, start..cold_end),
             plain: Assembler::within(cold_end..plain_end),
@@ -80,7 +82,7 @@ impl Cache {
             plan: Plan::default(),
             workspace: Workspace::default(),
         };
-        cache.plan.calls = fixed_calls.unwrap_or_default();
+        cache.plan.calls = fixed_calls.unwrap_or(Calls::Paired);
         cache
     }
 
@@ -88,17 +90,27 @@ impl Cache {
         self.plan.calls
     }
 
+    /// Whether calls are paired only because that takes fewer fragments for code that runs once.
+    pub fn is_opening(&self) -> bool {
+        self.is_opening
+    }
+
     /// No thread may be running in `memory`.
     pub fn start_afresh(&mut self, memory: Arc<Mapping>, range: &Range<u64>) {
         let old = std::mem::replace(self, Self::new(self.mode, self.fixed_calls, memory, range));
         (self.plan.calls, self.has_met_large_module) = (old.plan.calls, old.has_met_large_module);
+        self.is_opening = old.is_opening;
     }
 
     /// Discards every fragment that makes its calls otherwise. The two ways work together, only
     /// slowly, so threads keep running.
     pub fn prefer(&mut self, paths: &Paths, calls: Calls) {
-        if self.fixed_calls.is_none() && self.plan.calls != calls {
+        let was_opening = std::mem::take(&mut self.is_opening);
+        let changes = self.fixed_calls.is_none() && self.plan.calls != calls;
+        if changes || was_opening {
             tracing::debug!("calls are now {calls:?}");
+        }
+        if changes {
             self.plan.calls = calls;
             self.has_abandoned_routes |= self.route_count() > 0;
             self.discard(paths, 0..u64::MAX, |_| true);
@@ -115,8 +127,14 @@ impl Cache {
         parts.iter().find_map(|code| code.find_mark(address))
     }
 
-    /// The address at which a thread goes on at `key`.
-    pub fn enter(&mut self, target: &Target, paths: &mut Paths, key: Key) -> Result<u32, Missing> {
+    /// The address at which a thread goes on at `key`. `ready` gets it as soon as it can be used.
+    pub fn enter(
+        &mut self,
+        target: &Target,
+        paths: &mut Paths,
+        key: Key,
+        ready: &dyn Fn(u32),
+    ) -> Result<u32, Missing> {
         // We may have been asked because a guard failed.
         if self.links.body(key).is_some()
             && self.regions.at(key.pc).is_some_and(regions::is_volatile)
@@ -127,6 +145,7 @@ impl Cache {
             });
         }
         if let Some(body) = self.links.body(key) {
+            ready(body);
             return Ok(body);
         }
         if self.regions.at(key.pc).is_none()
@@ -142,12 +161,12 @@ impl Cache {
             }
             self.learn(region);
         }
-        self.translate(target, paths, key, &[])
+        self.translate(target, paths, key, &[], ready)
     }
 
     fn learn(&mut self, region: Region) {
         // A look just past a neighbour's end may have found these pages unreadable.
-        self.plan.source.forget(&region.range);
+        self.plan.forget(&region.range);
         self.links.occupy(&region.range);
         self.regions.insert(region);
     }
@@ -167,7 +186,7 @@ impl Cache {
     pub fn reroute(&mut self, target: &Target, paths: &mut Paths, route: &Route) {
         if self.may_reroute(route.key) {
             // If this fails, the old fragment stays.
-            let _ = self.translate(target, paths, route.key, &route.turns);
+            let _ = self.translate(target, paths, route.key, &route.turns, &drop);
         }
     }
 
@@ -175,7 +194,7 @@ impl Cache {
     pub fn work_ahead(&mut self, target: &Target, paths: &mut Paths) -> bool {
         while let Some(key) = self.likely.pop_front() {
             if self.links.body(key).is_none() {
-                let _ = self.translate(target, paths, key, &[]);
+                let _ = self.translate(target, paths, key, &[], &drop);
                 return true;
             }
         }
@@ -198,6 +217,7 @@ impl Cache {
         paths: &mut Paths,
         key: Key,
         route: &[Turn],
+        ready: &dyn Fn(u32),
     ) -> Result<u32, Missing> {
         let code = match route.is_empty() {
             true => &mut self.plain,
@@ -220,11 +240,13 @@ impl Cache {
             marked_exits: Vec::new(),
         };
         let doors = emitter.emit(key, ending);
+        self.links.publish(Some(code));
+        ready(doors.body);
+
         // Discarding it leads the branches to its stub, and must not need room for that.
         if doors.check.is_none() {
             self.links.provide_stub(key);
         }
-        self.links.publish(Some(code));
         self.links.connect(key, doors);
         if !route.is_empty() {
             self.rerouted.insert(key);
@@ -267,7 +289,7 @@ impl Cache {
     pub fn invalidate(&mut self, paths: &Paths, range: &Range<u64>) {
         let copies = |fragment: Fragment| fragment.code(paths).any(|run| overlap(&run, range));
         self.discard(paths, range.clone(), copies);
-        self.plan.source.forget(range);
+        self.plan.forget(range);
     }
 
     fn discard(&mut self, paths: &Paths, near: Range<u64>, is_stale: impl Fn(Fragment) -> bool) {

@@ -138,7 +138,10 @@ impl Links {
     /// Writes the stub for `key`, unless it has one.
     pub fn provide_stub(&mut self, key: Key) {
         let destination = self.destinations.get_or_add(key);
-        stub(destination, key, &mut self.cold, &self.routines);
+        if destination.stub.is_none() {
+            stub(destination, key, &mut self.cold, &self.routines);
+            self.publish(None);
+        }
     }
 
     /// Has `emit` write a branch to wherever `key` is now, and keeps that up to date.

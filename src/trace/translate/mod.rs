@@ -28,6 +28,7 @@ mod runtime;
 mod skim;
 mod step;
 mod syscalls;
+mod tape;
 mod translator;
 mod undo;
 

@@ -12,7 +12,7 @@ use super::{
 };
 
 /// The cache lies below this address, so all of it can reach data that does too.
-const NEAR: u64 = 1 << 31;
+pub const NEAR: u64 = 1 << 31;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Needs {
@@ -73,14 +73,6 @@ pub struct Binder {
 /// The registers that hold a value of the program's, and whether the instruction changes it.
 pub type Bindings = [Option<(Gpr, Content, bool)>; 2];
 
-fn content_mut(state: &mut Recipe, register: Gpr) -> &mut Content {
-    if register == R10 {
-        &mut state.r10
-    } else {
-        &mut state.r11
-    }
-}
-
 fn home(content: Content) -> (Slot, Register) {
     match content {
         Content::ProgramR10 => (Slot::R10, Register::R10),
@@ -100,23 +92,26 @@ impl Default for Binder {
 
 impl Binder {
     /// Frees `register` for another value.
+    #[inline]
     pub fn vacate(&mut self, code: &mut Assembler, state: &mut Recipe, register: Gpr) {
         if register == R10 {
             self.address_in_r10 = None;
-        } else if state.r11 == Content::Cursor {
+        } else if state.content(R11) == Content::Cursor {
             code.mark(*state);
             code.store(Slot::Cursor, R11);
         }
-        *content_mut(state, register) = Content::Scratch;
+        state.set((register, Content::Scratch));
         code.mark(*state);
     }
 
     /// Must come before any way out of a fragment.
+    #[inline]
     pub fn restore_cursor(&mut self, code: &mut Assembler, state: &mut Recipe) {
-        if state.r11 != Content::Cursor {
+        if state.content(R11) != Content::Cursor {
+            std::hint::cold_path();
             self.vacate(code, state, R11);
             code.load(R11, Slot::Cursor);
-            state.r11 = Content::Cursor;
+            state.set((R11, Content::Cursor));
             code.mark(*state);
         }
     }
@@ -129,10 +124,10 @@ impl Binder {
         register: Gpr,
         value: Content,
     ) {
-        if *content_mut(state, register) != value {
+        if state.content(register) != value {
             self.vacate(code, state, register);
             code.load(register, home(value).0);
-            *content_mut(state, register) = value;
+            state.set((register, value));
             code.mark(*state);
         }
     }
@@ -146,7 +141,7 @@ impl Binder {
         needs: Needs,
     ) -> Bindings {
         let r10_is_taken = needs.r10 || needs.far_address.is_some();
-        let renamed = needs.r11 && !r10_is_taken && state.r11 != Content::ProgramR11;
+        let renamed = needs.r11 && !r10_is_taken && state.content(R11) != Content::ProgramR11;
         let wanted = [
             needs.r10.then_some((R10, Content::ProgramR10)),
             (needs.r11).then_some((if renamed { R10 } else { R11 }, Content::ProgramR11)),
@@ -156,7 +151,7 @@ impl Binder {
             let (reads, writes) = self.access(instruction, home(value).1);
             if reads {
                 self.fetch(code, state, register, value);
-            } else if *content_mut(state, register) != value {
+            } else if state.content(register) != value {
                 self.vacate(code, state, register);
             }
             Some((register, value, writes))
@@ -227,7 +222,7 @@ impl Binder {
     pub fn write_back(&mut self, code: &mut Assembler, state: &mut Recipe, bindings: Bindings) {
         let written = bindings.into_iter().flatten().filter(|binding| binding.2);
         for (register, value, _) in written.clone() {
-            *content_mut(state, register) = value;
+            state.set((register, value));
         }
         code.mark(*state);
         for (register, value, _) in written {

@@ -9,10 +9,11 @@ use super::{
     regions::{self, Regions},
     skim,
     step::{Fork, Pairing, Step, Unfit},
+    tape::Tape,
 };
 use crate::{
     process::{PAGE_SIZE, Target},
-    trace::flow::{Branch, BranchKind, Source},
+    trace::flow::{Branch, BranchKind, Source, rseq},
 };
 
 const MOST_INSTRUCTIONS: usize = 48;
@@ -52,14 +53,15 @@ pub struct Plan {
     pub calls: Calls,
     /// The instructions that cannot be copied as they are.
     pub steps: Vec<Step>,
-    pub code: Vec<u8>,
+    pub code: Tape,
     /// The numbers of the pages that the code is from.
     pub pages: Vec<u64>,
     /// Whether the code can change without a system call, and so is checked on each entry.
     pub guarded: bool,
     pub is_routed: bool,
     /// For code that is not guarded.
-    pub source: Source,
+    source: Source,
+    rseq: rseq::Search,
     /// What is left of the route, with the next turn last.
     turns: Vec<Turn>,
     instructions_left: usize,
@@ -67,6 +69,12 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The code in `range` may have changed, and so may data that goes with it.
+    pub fn forget(&mut self, range: &Range<u64>) {
+        self.source.forget(range);
+        self.rseq = rseq::Search::default();
+    }
+
     /// Follows the code from `key` along `route`. Without one, it goes through conditional branches
     /// that are not taken, forward jumps and calls of PLT entries. `None` if the first instruction
     /// must be run in place.
@@ -81,7 +89,7 @@ impl Plan {
         let region = regions.at(key.pc)?;
         links.expect(key);
         self.steps.clear();
-        self.code.clear();
+        self.code.truncate(0);
         self.pages.clear();
         self.turns.clear();
         self.turns.extend(route.iter().rev());
@@ -115,7 +123,7 @@ impl Plan {
         };
         for step in &self.steps {
             if let Step::Branch(fork) = step {
-                links.expect_now(Key::new(fork.branch.target, Entry::Direct));
+                links.expect_now(fork.key());
             }
         }
         let only_leads_on = matches!(ending, Ending::BeforeSyscall(_));
@@ -137,22 +145,26 @@ impl Plan {
         let first = self.code.len();
         let crosses = key.entry.is_crossing() && first == 0;
         let end = (target.next_breakpoint(start + u64::from(crosses))).unwrap_or(u64::MAX);
-        let mut buffer = [0; READ_SIZE];
         let wanted = (end.min(within.end) - start).min(READ_SIZE as u64) as usize;
         let length = match self.guarded {
-            true => target.read_some(start, &mut buffer[..wanted]),
-            false => self.source.read(target, start, &mut buffer[..wanted]),
+            true => target.read_some(start, self.code.ahead(wanted)),
+            false => self.source.read(target, start, self.code.ahead(wanted)),
         };
-        let (code, mut taken) = (&buffer[..length], 0);
+        self.code.advance(length);
+        let mut taken = 0;
         let outcome = loop {
             if !self.guarded {
-                taken += self.skip_plain(&code[taken..]);
+                taken += self.skip_plain(first + taken);
             }
             let pc = start + taken as u64;
             if self.instructions_left == 0 {
                 break Err(Ending::Goto(pc));
             }
-            let mut step = match Step::read(target, &code[taken..], pc, first + taken) {
+            let code = &self.code[first + taken..];
+            let mut step = match Step::read(code, pc, first + taken, self.guarded) {
+                Ok(Step::Other(it)) if self.rseq.is_announced_by(target, &it.instruction) => {
+                    break Err(Ending::Goto(pc));
+                }
                 Ok(step) => step,
                 Err(Unfit::Invalid) if taken > 0 => break Ok(pc),
                 Err(_) => break Err(Ending::Goto(pc)),
@@ -168,6 +180,7 @@ impl Plan {
             self.instructions_left -= 1;
             let outcome = match &mut step {
                 Step::Branch(fork) => self.pass(target, links, within, fork),
+                Step::Simple(..) => None,
                 Step::Other(it) => (self.guarded && may_change_code(&it.instruction))
                     .then_some(Err(Ending::Goto(start + taken as u64))),
             };
@@ -178,7 +191,7 @@ impl Plan {
                 break outcome;
             }
         };
-        self.code.extend_from_slice(&buffer[..taken]);
+        self.code.truncate(first + taken);
         // A fragment that only leads to an instruction depends on its first byte.
         for page in pages_of(&(start..start + taken.max(1) as u64)) {
             if !self.pages.contains(&page) {
@@ -188,9 +201,10 @@ impl Plan {
         outcome
     }
 
-    /// Counts the plain instructions that `code` begins with, and returns their length.
-    #[inline]
-    fn skip_plain(&mut self, code: &[u8]) -> usize {
+    /// Counts the plain instructions at `offset` in the code, and returns their length.
+    #[inline(never)]
+    fn skip_plain(&mut self, offset: usize) -> usize {
+        let code = &self.code[offset..];
         let (mut rest, mut left) = (code, self.instructions_left);
         while left > 0
             && let Some(length) = skim::plain_length(rest)
@@ -209,8 +223,8 @@ impl Plan {
         within: &Range<u64>,
         fork: &mut Fork,
     ) -> Option<Result<u64, Ending>> {
-        links.expect(Key::new(fork.branch.target, Entry::Direct));
         fork.pairing = self.pairing(links, &fork.branch);
+        links.expect(fork.key());
         match fork.pairing {
             Pairing::None => self.steer(target, within, fork),
             Pairing::First => {

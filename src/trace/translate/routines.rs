@@ -3,7 +3,7 @@
 use super::{
     Entry, Key,
     assembler::{Assembler, COPY_SIZE, R10, R11, RCX, RSP},
-    recipe::{Content, Displaced, Pc, Recipe, Rsp},
+    recipe::{AsAsked, Content, Displaced, Pc, Recipe, Rsp},
     runtime::{self, ONLY_STAMP, SCREEN_FIRST, Slot},
 };
 use crate::trace::flow::Passed;
@@ -44,15 +44,14 @@ impl Routines {
     fn emit_runtime(&mut self, code: &mut Assembler) {
         let routine = runtime::routine();
         let start = code.here();
-        let mut state = Recipe::between_fragments(Pc::InR10, Passed::ALL);
-        state.passed = None;
+        let mut state = Recipe::between_fragments(Pc::InR10, Passed::ALL).with(AsAsked);
         code.mark(state);
         code.raw(&routine.code[..routine.registers_saved]);
-        (state.pc, state.r11) = (Pc::InSlot(Slot::Pc, 0), Content::Scratch);
-        state.displaced = Displaced::Registers;
+        state.set(Pc::InSlot).set((R11, Content::Scratch));
+        state.set(Displaced::Registers);
         code.mark(state);
         code.raw(&routine.code[routine.registers_saved..routine.flags_saved]);
-        state.displaced = Displaced::RegistersAndFlags;
+        state.set(Displaced::RegistersAndFlags);
         code.mark(state);
         code.raw(&routine.code[routine.flags_saved..]);
 
@@ -88,12 +87,12 @@ impl Routines {
 
     fn emit_after_syscall(&mut self, code: &mut Assembler) {
         // The kernel restarts a call by moving the pc back onto this instruction.
-        let mut state = Recipe::between_fragments(Pc::InSlot(Slot::Pc, -2), Passed::ALL);
-        state.r11 = Content::ProgramR11;
+        let mut state = Recipe::between_fragments(Pc::BeforeSlot, Passed::ALL);
+        state.set((R11, Content::ProgramR11));
         code.mark(state);
         code.syscall();
         self.after_syscall = code.here();
-        state.pc = Pc::InSlot(Slot::Pc, 0);
+        state.set(Pc::InSlot);
         Self::return_from_kernel(code, state);
         code.load(RCX, Slot::Pc);
         code.copy(R10, RCX);
@@ -103,14 +102,18 @@ impl Routines {
     /// Every register is the program's. Puts the pc back into the frame, and goes there.
     fn emit_after_sigreturn(&mut self, code: &mut Assembler, jump_table: u32) {
         self.after_sigreturn = code.here();
-        let mut state = Recipe::between_fragments(Pc::InSlot(Slot::FramePc, 0), Passed::ALL);
-        (state.r10, state.r11) = (Content::ProgramR10, Content::ProgramR11);
+        let mut state = Recipe::between_fragments(Pc::OfFrame, Passed::ALL);
+        state
+            .set((R10, Content::ProgramR10))
+            .set((R11, Content::ProgramR11));
         code.mark(state);
         code.store(Slot::R10, R10);
         code.store(Slot::R11, R11);
         code.store(Slot::Rcx, RCX);
-        (state.r10, state.r11) = (Content::Scratch, Content::Scratch);
-        state.displaced = Displaced::RcxInSlot;
+        state
+            .set((R10, Content::Scratch))
+            .set((R11, Content::Scratch));
+        state.set(Displaced::RcxInSlot);
         code.mark(state);
         code.load(R10, Slot::FramePc);
         code.load(RCX, Slot::EditedFrame);
@@ -123,22 +126,22 @@ impl Routines {
 
     /// Takes r11 back after a `syscall`. The caller is left to put the pc into rcx.
     pub fn return_from_kernel(code: &mut Assembler, mut state: Recipe) {
-        (state.r10, state.r11) = (Content::Scratch, Content::ProgramR11);
-        state.displaced = Displaced::RcxIsPc;
+        state
+            .set((R10, Content::Scratch))
+            .set((R11, Content::ProgramR11));
+        state.set(Displaced::RcxIsPc);
         code.mark(state);
         code.store(Slot::R11, R11);
         code.load(R11, Slot::Cursor);
-        state.r11 = Content::Cursor;
+        state.set((R11, Content::Cursor));
         code.mark(state);
     }
 
     /// Writes what a branch to `key` must run first: for a paired call, taking rsp back.
+    #[inline]
     pub fn porch(code: &mut Assembler, key: Key) {
         if key.entry == Entry::Called {
-            code.mark(Recipe {
-                rsp: Rsp::InR10,
-                ..key.recipe()
-            });
+            code.mark(key.recipe().with(Rsp::InR10));
             code.copy(RSP, R10);
         }
     }

@@ -5,17 +5,17 @@ use std::ops::Range;
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 
 use super::{
+    Entry, Key,
     kinds::{condition_of, is_translatable},
-    operands::Needs,
-    skim,
+    operands::{NEAR, Needs},
+    skim::{self, Relative, Simple},
 };
-use crate::{
-    process::Target,
-    trace::flow::{Branch, BranchKind, rseq},
-};
+use crate::trace::flow::{Branch, BranchKind};
 
 pub enum Step {
     Branch(Fork),
+    /// With its place in the plan's code. The cache can reach any data of its.
+    Simple(Range<usize>, Option<Relative>),
     Other(Decoded),
 }
 
@@ -35,8 +35,6 @@ pub struct Decoded {
     /// Its place in the plan's code.
     pub bytes: Range<usize>,
     pub instruction: Instruction,
-    /// Where the displacement of a rip-relative operand lies within it.
-    pub displacement_offset: Option<usize>,
     pub needs: Needs,
 }
 
@@ -58,13 +56,31 @@ pub enum Unfit {
     Untranslatable,
 }
 
+impl Fork {
+    /// Where it leads, if it is direct.
+    pub fn key(&self) -> Key {
+        match self.pairing {
+            Pairing::None => Key::new(self.branch.target, Entry::Direct),
+            _ => Key::new(self.branch.target, Entry::Called),
+        }
+    }
+}
+
 impl Step {
     /// The instruction at `pc` that `code` begins with, for the place `offset` in the plan's code.
+    /// If that is `guarded`, all but branches are decoded, since their stores matter.
     #[inline(always)]
-    pub fn read(target: &Target, code: &[u8], pc: u64, offset: usize) -> Result<Self, Unfit> {
-        match skim::branch(code, pc) {
-            Some((branch, condition)) => Ok(Self::fork(offset, branch, condition, None)),
-            None => Self::decode(target, code, pc, offset),
+    pub fn read(code: &[u8], pc: u64, offset: usize, guarded: bool) -> Result<Self, Unfit> {
+        if let Some((branch, condition)) = skim::branch(code, pc) {
+            return Ok(Self::fork(offset, branch, condition, None));
+        }
+        match skim::simple(code, pc) {
+            Some(Simple { length, relative })
+                if !guarded && relative.is_none_or(|it| it.address < NEAR) =>
+            {
+                Ok(Self::Simple(offset..offset + length, relative))
+            }
+            _ => Self::decode(code, pc, offset),
         }
     }
 
@@ -85,25 +101,18 @@ impl Step {
     }
 
     #[inline(never)]
-    fn decode(target: &Target, code: &[u8], pc: u64, offset: usize) -> Result<Self, Unfit> {
-        let mut decoder = Decoder::with_ip(64, code, pc, DecoderOptions::NONE);
-        let instruction = decoder.decode();
+    fn decode(code: &[u8], pc: u64, offset: usize) -> Result<Self, Unfit> {
+        let instruction = Decoder::with_ip(64, code, pc, DecoderOptions::NONE).decode();
         if instruction.is_invalid() {
             return Err(Unfit::Invalid);
         }
         let needs = Needs::of(&instruction);
-        if !is_translatable(&instruction)
-            || !needs.can_be_met(&instruction)
-            || rseq::is_announced_by(target, &instruction)
-        {
+        if !is_translatable(&instruction) || !needs.can_be_met(&instruction) {
             return Err(Unfit::Untranslatable);
         }
-        let is_relative = instruction.is_ip_rel_memory_operand();
-        let offsets = is_relative.then(|| decoder.get_constant_offsets(&instruction));
         let decoded = Decoded {
             bytes: offset..offset + instruction.len(),
             instruction,
-            displacement_offset: offsets.map(|it| it.displacement_offset()),
             needs,
         };
         let Some(branch) = Branch::of(&instruction) else {
@@ -124,13 +133,19 @@ impl Step {
 
     pub fn bytes(&self) -> &Range<usize> {
         match self {
-            Self::Branch(Fork { bytes, .. }) | Self::Other(Decoded { bytes, .. }) => bytes,
+            Self::Branch(Fork { bytes, .. })
+            | Self::Simple(bytes, _)
+            | Self::Other(Decoded { bytes, .. }) => bytes,
         }
     }
 
     /// Whether it can be copied as it is.
     pub fn is_plain(&self) -> bool {
-        matches!(self, Self::Other(it) if it.displacement_offset.is_none() && it.needs.are_none())
+        match self {
+            Self::Branch(_) => false,
+            Self::Simple(_, relative) => relative.is_none(),
+            Self::Other(it) => it.needs.are_none() && !it.instruction.is_ip_rel_memory_operand(),
+        }
     }
 
     /// No other far branch is translatable.

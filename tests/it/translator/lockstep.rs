@@ -10,7 +10,7 @@ use proptest::{
     test_runner::{RngAlgorithm, TestRng},
 };
 
-use super::{LOG_ROUTES, PAIRED, run_until_routed};
+use super::{FLAT, LOG_ROUTES, PAIRED, run_until_routed};
 use crate::support::{Build, Client, Engine, Program, Register, Server, assert_same_history};
 
 const MOMENTS: usize = 10_000;
@@ -41,12 +41,9 @@ fn state(client: &mut Client, tid: u64, top: u64) -> State {
 /// Runs two laps, after which nothing on the stack is left from earlier.
 fn settled(program: &Program, code: Code) -> (Server, Client, u64) {
     let engine = Engine::Translate.name();
-    let option = if code == Code::Paired {
-        PAIRED
-    } else {
-        LOG_ROUTES
-    };
-    let server = Server::launch_with(&[option, "--trace-engine", engine, ":0", "--"], program);
+    let calls = if code == Code::Paired { PAIRED } else { FLAT };
+    let options = [calls, LOG_ROUTES, "--trace-engine", engine, ":0", "--"];
+    let server = Server::launch_with(&options, program);
     let mut client = server.connect();
     let tid = client.pid();
     for _ in 0..3 {

@@ -23,6 +23,7 @@ fn translated(options: &[&str], program: &Invocation) -> (Server, Client) {
 }
 
 const PAIRED: &str = "--call-style=paired";
+const FLAT: &str = "--call-style=flat";
 const LOG_ROUTES: &str = "--log=tracestub::trace::translate::routes=debug";
 
 /// Waits for the log to tell of hot code that is translated again. Needs [`LOG_ROUTES`].

@@ -1,12 +1,12 @@
-//! Much hot code gets real calls and returns, and the debugger cannot tell. `scripts/test` also runs
-//! many other tests with `TRACESTUB_CALL_STYLE=paired`.
+//! Start-up and much hot code get real calls and returns, and the debugger cannot tell.
+//! `scripts/test` also runs many other tests with each `TRACESTUB_CALL_STYLE`.
 
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
 
-use super::{PAIRED, translated};
+use super::{LOG_ROUTES, PAIRED, run_until_routed, translated};
 use crate::support::{Build, Client, Engine, Process, Program, Register, Server, Stop};
 
 const LOG_CALLS: &str = "--log=tracestub::trace::translate::cache=debug";
@@ -30,10 +30,19 @@ fn run_until_calls_are(way: &str, program: &Program, server: &Server, client: &m
 fn calls_follow_the_spread_of_hot_code_while_threads_run() {
     let program = changing_spread();
     let (server, mut client) = translated(&[LOG_CALLS], &program);
-    for (is_wide, way) in [(1, "Paired"), (0, "Flat")] {
+    for (is_wide, way) in [(0, "Flat"), (1, "Paired"), (0, "Flat")] {
         client.write_memory(program.symbol("is_wide"), &[is_wide]);
         run_until_calls_are(way, &program, &server, &mut client);
     }
+}
+
+#[test]
+fn hot_code_gets_routes_once_start_up_is_over() {
+    let program = changing_spread();
+    let (server, mut client) = translated(&[LOG_ROUTES], &program);
+    run_until_routed(&server, &mut client);
+    let tid = client.run_to(program.symbol("leaf"));
+    assert!(client.history(tid).contains(&program.symbol("leaf")));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Hot code is translated again with its callees in line, and the debugger cannot tell.
 
-use super::{LOG_ROUTES, PAIRED, await_routes, run_until_routed, translated};
+use super::{FLAT, LOG_ROUTES, PAIRED, await_routes, run_until_routed, translated};
 use crate::support::{
     Build, Client, Program, Register, Server, Stop, assert_same_history, region_of, step_region,
 };
@@ -10,7 +10,7 @@ fn program() -> Program {
 }
 
 fn routed(program: &Program) -> (Server, Client) {
-    let (server, mut client) = translated(&[LOG_ROUTES], program);
+    let (server, mut client) = translated(&[FLAT, LOG_ROUTES], program);
     client.run_to(program.symbol("main"));
     run_until_routed(&server, &mut client);
     (server, client)
@@ -20,7 +20,7 @@ fn routed(program: &Program) -> (Server, Client) {
 fn the_history_of_hot_library_code_is_exact() {
     let program = Program::build("warm_library.c", Build::DynamicO2);
     let expected = step_region(&program);
-    let (server, mut client) = translated(&[LOG_ROUTES], &program);
+    let (server, mut client) = translated(&[FLAT, LOG_ROUTES], &program);
     let tid = client.run_to(program.symbol("region_end"));
     client.step(tid);
     await_routes(&server);
@@ -51,7 +51,7 @@ fn a_changed_pointer_is_followed() {
 
 #[test]
 fn a_callee_that_is_mapped_anew_runs_as_it_now_is() {
-    let (server, mut client) = translated(&[LOG_ROUTES], &program().arg("versions"));
+    let (server, mut client) = translated(&[FLAT, LOG_ROUTES], &program().arg("versions"));
     client.run_to_success();
     await_routes(&server);
 }
@@ -91,7 +91,7 @@ fn a_watched_pointer_or_return_address_stops_after_the_branch() {
     assert_eq!(expected[0], [callee; 5]);
     assert_eq!(expected[1].len(), 5);
 
-    let (server, mut client) = translated(&[LOG_ROUTES], &program);
+    let (server, mut client) = translated(&[FLAT, LOG_ROUTES], &program);
     let tid = client.run_to(callee);
     let places = [places[0], client.register(tid, Register::Rsp)];
     let fresh = places.map(|place| watched_pcs(&mut client, place, callee));

@@ -9,7 +9,7 @@ use crate::trace::{
         Entry, Key,
         assembler::{Gpr, R10, R11, RCX, RSP},
         fragments::Part,
-        recipe::{Content, Displaced, Pc, Recipe},
+        recipe::{Content, Displaced, Pc},
         routines::Routines,
         step::{Fork, Pairing},
     },
@@ -42,7 +42,7 @@ impl<'a> Emitter<'a> {
         self.workspace
             .binder
             .restore_cursor(self.code, &mut path.state);
-        self.code.mark_as_copy(branch.at, &path.state);
+        self.code.mark_as_copy(branch.at, path.state);
         let exit = Key::new(branch.exit().unwrap_or_default(), Entry::Direct);
         if let Some(condition) = fork.condition {
             // Conditions come in pairs of opposites.
@@ -92,15 +92,12 @@ impl<'a> Emitter<'a> {
         self.load_target(path, fork);
         if branch.kind == BranchKind::Return {
             self.code.copy(R10, RCX);
-            path.state.pc = Pc::Peeking(branch.at);
+            path.state.set(Pc::Peeking(branch.at));
         } else {
             self.code.swap(R10, RCX);
         }
         let before = path.state;
-        let swapped = Recipe {
-            displaced: Displaced::RcxInR10,
-            ..before
-        };
+        let swapped = before.with(Displaced::RcxInR10);
         self.code.mark(swapped);
         if branch.kind == BranchKind::Return {
             self.code.peek(RCX);
@@ -142,7 +139,7 @@ impl<'a> Emitter<'a> {
                 .binder
                 .vacate(self.code, &mut path.state, R10);
             self.encode(&load, fork.branch.at);
-            path.state.pc = Pc::Peeking(fork.branch.at);
+            path.state.set(Pc::Peeking(fork.branch.at));
         }
         self.release_registers(path);
     }
@@ -162,7 +159,7 @@ impl<'a> Emitter<'a> {
             (BranchKind::IndirectCall, _) => self.push_return_address(path, branch, RCX),
             (BranchKind::Return, 8) => self.code.pop_r10(),
             (BranchKind::Return, change) => {
-                path.state.pc = Pc::Peeking(branch.at);
+                path.state.set(Pc::Peeking(branch.at));
                 self.code.mark(path.state);
                 self.code.peek(R10);
                 self.code.add(RSP, RSP, change);
@@ -170,7 +167,7 @@ impl<'a> Emitter<'a> {
             _ => {}
         }
         path.branches.push(branch);
-        (path.state.pc, path.state.passed) = (Pc::InR10, Some(Passed::ALL));
+        path.state.set(Pc::InR10).set(Passed::ALL);
         self.code.mark(path.state);
         self.code.jump_through(self.links.jump_table());
     }
@@ -185,7 +182,9 @@ impl<'a> Emitter<'a> {
         path.reach(branch.next());
         Routines::return_from_kernel(self.code, path.state);
         self.code.constant(RCX, branch.next());
-        (path.state.r10, path.state.r11) = (Content::Scratch, Content::Cursor);
+        path.state
+            .set((R10, Content::Scratch))
+            .set((R11, Content::Cursor));
         self.code.mark(path.state);
     }
 }

@@ -41,7 +41,7 @@ impl Emitter<'_> {
         self.spill_rcx(&mut state);
         self.code.constant(RCX, 0);
         self.code.constant(R10, key.pc);
-        state.pc = Pc::Peeking(key.pc);
+        state.set(Pc::Peeking(key.pc));
         self.code.mark(state);
         let bytes = &self.plan.code;
         let mut sum = 0;

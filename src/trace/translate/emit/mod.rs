@@ -25,13 +25,13 @@ use super::{
     assembler::{Assembler, R10, R11, RCX},
     fragments::Part,
     links::{Doors, Links},
-    marks::MOST_BRANCHES,
     operands::{Binder, Needs},
     plan::{Ending, Plan},
-    recipe::{Displaced, Pc, Recipe},
+    recipe::{Displaced, MOST_BRANCHES, Pc, Recipe},
     routines::Routines,
     runtime::Slot,
     step::{Decoded, Pairing, Step},
+    tape::Tape,
 };
 use crate::trace::flow::{Branch, Fingerprint, Passed, Path, PathId, Paths};
 
@@ -67,7 +67,7 @@ struct Open {
     arrival: Passed,
     branches: Vec<Branch>,
     /// The [`exit_bit`] of each of their exits, which rules most others out at once.
-    exits: u128,
+    exits: u64,
     /// Of the runs before `run`.
     fingerprint: Fingerprint,
     /// Its last run in the plan's code, which is still growing.
@@ -76,8 +76,8 @@ struct Open {
     state: Recipe,
 }
 
-fn exit_bit(pc: u64) -> u128 {
-    1 << (pc % 128)
+fn exit_bit(pc: u64) -> u64 {
+    1 << (pc % 64)
 }
 
 impl Open {
@@ -91,20 +91,26 @@ impl Open {
     }
 
     /// The path goes on after `branch`, which ends what it has taken of `code`.
-    fn pass(&mut self, branch: Branch, code: &[u8]) {
+    #[inline(always)]
+    fn pass(&mut self, branch: Branch, code: &Tape) {
         self.branches.push(branch);
         self.exits |= branch.exit().map_or(0, exit_bit);
         if branch.followed {
-            self.fingerprint.add(&code[self.run.clone()]);
-            self.run.start = self.run.end;
+            self.end_run(code);
         }
         self.reach(branch.onward());
     }
 
+    #[inline(never)]
+    fn end_run(&mut self, code: &Tape) {
+        self.fingerprint.add(&code[self.run.clone()]);
+        self.run.start = self.run.end;
+    }
+
     /// The program's instructions up to `pc` count as done.
     fn reach(&mut self, pc: u64) {
-        self.state.pc = Pc::Fixed(pc);
-        self.state.passed = Some(Passed(self.branches.len() as u8));
+        let passed = Passed(self.branches.len() as u8);
+        self.state.set(Pc::Fixed(pc)).set(passed);
     }
 }
 
@@ -129,6 +135,14 @@ impl Emitter<'_> {
             end = self.copy_up_to(&mut path, end, step.bytes().start);
             let fork = match step {
                 Step::Branch(fork) => fork,
+                Step::Simple(bytes, relative) => {
+                    end = self.copy_up_to(&mut path, end, bytes.end);
+                    if let Some(it) = relative {
+                        let displacement = (it.address as u32).wrapping_sub(self.code.here());
+                        self.code.amend(it.distance, displacement);
+                    }
+                    continue;
+                }
                 Step::Other(decoded) => {
                     end = self.adapt(&mut path, decoded);
                     continue;
@@ -187,7 +201,7 @@ impl Emitter<'_> {
             self.code.prefetch_ring(PREFETCH_DISTANCE);
         }
         self.code.add(R11, R11, 1 << shift);
-        state.passed = Some(Passed(0));
+        state.set(Passed(0));
         self.code.mark(state);
         Open {
             id,
@@ -202,7 +216,7 @@ impl Emitter<'_> {
     }
 
     fn close(&mut self, mut path: Open, end: u64) {
-        path.fingerprint.add(&self.plan.code[path.run]);
+        path.end_run(&self.plan.code);
         let closed = Path {
             start: path.key.pc,
             end,
@@ -233,7 +247,7 @@ impl Emitter<'_> {
         let mut state = key.recipe();
         self.code.mark(state);
         self.code.copy(R10, RCX);
-        state.displaced = Displaced::RcxInR10;
+        state.set(Displaced::RcxInR10);
         self.code.mark(state);
         let ignored_bits = if self.plan.is_routed { 8 } else { 6 };
         (self.code).rotate(
@@ -254,16 +268,17 @@ impl Emitter<'_> {
     fn spill_rcx(&mut self, state: &mut Recipe) {
         self.code.mark(*state);
         self.code.store(Slot::Rcx, RCX);
-        state.displaced = Displaced::RcxInSlot;
+        state.set(Displaced::RcxInSlot);
         self.code.mark(*state);
     }
 
     /// Copies the plan's code from `pc` up to the offset `end`, and returns the pc there.
     fn copy_up_to(&mut self, path: &mut Open, pc: u64, end: usize) -> u64 {
-        let bytes = &self.plan.code[path.take_code(end)];
-        let next = pc + bytes.len() as u64;
+        let range = path.take_code(end);
+        let next = pc + range.len() as u64;
         if next != pc {
-            self.code.copy_instructions(bytes, pc, &path.state);
+            self.code
+                .copy_instructions(&self.plan.code, range, pc, path.state);
             path.reach(next);
         }
         next
@@ -273,17 +288,7 @@ impl Emitter<'_> {
     fn adapt(&mut self, path: &mut Open, decoded: &Decoded) -> u64 {
         let instruction = &decoded.instruction;
         let (pc, next) = (instruction.ip(), instruction.next_ip());
-        let bytes = &self.plan.code[path.take_code(decoded.bytes.end)];
-        if let Some(offset) = decoded.displacement_offset
-            && decoded.needs.are_none()
-        {
-            self.code.copy_instructions(bytes, pc, &path.state);
-            let address = instruction.memory_displacement64() as u32;
-            let displacement = address.wrapping_sub(self.code.here());
-            self.code.amend(bytes.len() - offset, displacement);
-            path.reach(next);
-            return next;
-        }
+        path.take_code(decoded.bytes.end);
         let (mut instruction, needs) = match as_constant(instruction) {
             Some(constant) => (constant, Needs::of(&constant)),
             None => (*instruction, decoded.needs),

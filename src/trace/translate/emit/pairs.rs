@@ -28,11 +28,7 @@ impl Emitter<'_> {
             self.spill_rcx(&mut path.state);
         }
         // From here on the code may be shared with paths that have other numbers of branches.
-        let state = Recipe {
-            passed: Some(Entry::CallSite.arrival()),
-            ..path.state
-        };
-        self.code.mark(state);
+        self.code.mark(path.state.with(Entry::CallSite.arrival()));
         path.pass(call, &self.plan.code);
         match fork.pairing {
             Pairing::Shared(call_site) => _ = self.code.jump(call_site),
@@ -76,7 +72,7 @@ impl Emitter<'_> {
         // A `call` writes below rsp, so it starts from the next entry.
         self.code.look_up_by_rsp(scratch, landings::POINTERS + 8);
         self.code.swap(scratch, RSP);
-        self.code.mark(Recipe { rsp, ..pushed });
+        self.code.mark(pushed.with(rsp));
     }
 
     fn landing(&mut self, call: Branch) {

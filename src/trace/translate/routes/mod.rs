@@ -88,8 +88,14 @@ impl Lookout {
         }
         // A loop that writes the same records on each lap of the ring changes no probe.
         let loops = cache.calls() == Calls::Paired && self.has_been_busy(pid) && fresh.is_empty();
-        if let Some(suited) = sprawl::suited_to(&sample).or(loops.then_some(Calls::Flat))
-            && self.sprawl.weigh(suited, self.alarm.period(), cache)
+        let period = self.alarm.period();
+        if cache.is_opening() {
+            let has_run = loops || !fresh.is_empty();
+            if has_run && self.sprawl.has_settled(period, cache.fragment_count()) {
+                cache.prefer(paths, Calls::Flat);
+            }
+        } else if let Some(suited) = sprawl::suited_to(&sample).or(loops.then_some(Calls::Flat))
+            && self.sprawl.weigh(suited, period, cache)
         {
             cache.prefer(paths, suited);
         }

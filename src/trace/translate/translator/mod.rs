@@ -236,7 +236,11 @@ impl Translator {
     }
 
     fn find(&mut self, target: &Target, paths: &mut Paths, key: Key) -> Option<u32> {
-        let found = self.cache.enter(target, paths, key);
+        let found = self.cache.enter(target, paths, key, &drop);
+        self.flush_if_full(target, found)
+    }
+
+    fn flush_if_full(&mut self, target: &Target, found: Result<u32, Missing>) -> Option<u32> {
         if found == Err(Missing::CacheFull) && !self.flushing {
             self.flushing = true;
             self.recall(target);
@@ -279,7 +283,7 @@ impl Translator {
         thread.set_registers(&state.registers)?;
         // A watchpoint stops a thread after the instruction, so that must still run.
         let is_ours = |it: &mut SigInfo| {
-            matches!(mark.recipe.pc, Pc::Peeking(_))
+            matches!(mark.recipe.pc(), Pc::Peeking(_))
                 && (it.signal, it.code) == (libc::SIGTRAP, libc::TRAP_HWBKPT)
         };
         if signal.take_if(is_ours).is_some() {

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::{Guest, Translator};
 use crate::{
-    process::{Patience, Target, x86_64::Syscall},
+    process::{Patience, Target, Tid, x86_64::Syscall},
     trace::{
         flow::{Paths, heap, pages},
         translate::{
@@ -67,13 +67,10 @@ impl Translator {
         busy
     }
 
-    fn translate_ahead(&mut self, target: &Target, paths: &mut Paths) -> bool {
-        !self.flushing && self.cache.work_ahead(target, paths)
-    }
-
     fn work_ahead(&mut self, target: &Target, paths: &mut Paths) -> bool {
         // With much hot code, unused fragments in its midst cost more than waiting for the others.
-        self.cache.calls() == Calls::Flat && self.translate_ahead(target, paths)
+        let pays = self.cache.calls() == Calls::Flat || self.cache.is_opening();
+        pays && !self.flushing && self.cache.work_ahead(target, paths)
             || (self.lookout.next_route())
                 .map(|route| self.cache.reroute(target, paths, &route))
                 .is_some()
@@ -97,27 +94,38 @@ impl Translator {
             let arguments = [Slot::Rdi, Slot::Rsi, Slot::Rdx, Slot::R10].map(|it| area.get(it));
             self.must_step(target, &Syscall::new(area.get(Slot::Rax) as _, &arguments))
         };
-        let sleeps = !Patience::polling_can_pay() || area.answer().load(SeqCst) == ASLEEP;
-        let address = (!in_place).then(|| self.find(target, paths, key)).flatten();
-        if sleeps && address.is_some() {
-            (0..AHEAD_OF_A_SLEEPER).all(|_| self.translate_ahead(target, paths));
+        if in_place || self.answer(target, paths, tid, key).is_none() {
+            self.interrupt_asker(target, tid, key);
         }
-        let Some(guest) = self.guests.get_mut(&tid) else {
-            return;
+    }
+
+    /// `None` if the thread cannot go on in the cache.
+    fn answer(&mut self, target: &Target, paths: &mut Paths, tid: Tid, key: Key) -> Option<u32> {
+        let futex = self.guests.get(&tid)?.area.answer();
+        let give = |address| {
+            if futex.swap(address, SeqCst) == ASLEEP {
+                doorbell::wake(futex);
+            }
         };
-        match address {
-            Some(address) => {
-                if guest.area.answer().swap(address, SeqCst) == ASLEEP {
-                    doorbell::wake(guest.area.answer());
-                }
-            }
-            None => {
-                // What failed for a breakpoint may yet work as a crossing.
-                let may_cross = !key.entry.is_crossing() && target.has_breakpoint(key.pc);
-                guest.step_at = (!may_cross).then_some(key.pc);
-                self.awaits_stop = true;
-                target.thread(tid).map(|thread| thread.interrupt()).ok();
-            }
+        let found = if Patience::polling_can_pay() && futex.load(SeqCst) != ASLEEP {
+            self.cache.enter(target, paths, key, &give)
+        } else {
+            (self.cache.enter(target, paths, key, &drop)).inspect(|&address| {
+                (0..AHEAD_OF_A_SLEEPER)
+                    .all(|_| !self.flushing && self.cache.work_ahead(target, paths));
+                give(address);
+            })
+        };
+        self.flush_if_full(target, found)
+    }
+
+    fn interrupt_asker(&mut self, target: &Target, tid: Tid, key: Key) {
+        if let Some(guest) = self.guests.get_mut(&tid) {
+            // What failed for a breakpoint may yet work as a crossing.
+            let may_cross = !key.entry.is_crossing() && target.has_breakpoint(key.pc);
+            guest.step_at = (!may_cross).then_some(key.pc);
+            self.awaits_stop = true;
+            target.thread(tid).map(|thread| thread.interrupt()).ok();
         }
     }
 }
