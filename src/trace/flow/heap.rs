@@ -4,10 +4,7 @@ use std::{
     hint::black_box,
     ops::Range,
     ptr,
-    sync::{
-        Mutex, OnceLock,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use super::pages::{self, Frontier};
@@ -19,16 +16,64 @@ const STEPS: usize = 4;
 /// Larger blocks get mappings of their own, which go back to the system when they are freed.
 const LARGEST_BLOCK: libc::c_int = 8 << 20;
 
-static GROWN: OnceLock<Range<usize>> = OnceLock::new();
-/// How many bytes of that have been in use, roughly.
-static USED: AtomicUsize = AtomicUsize::new(0);
-static READY: Mutex<Frontier> = Mutex::new(Frontier::START);
+struct Heap {
+    claims: usize,
+    /// The part that was added in advance.
+    grown: Range<usize>,
+    /// How many bytes of that have been in use, roughly.
+    used: usize,
+    ready: Frontier,
+}
 
-/// Has glibc grow the main heap in advance, so that there is a range to ask pages for. That lasts
-/// for the rest of this process, and takes no memory until it is used.
-pub fn grow() {
+impl Heap {
+    const UNCLAIMED: Self = Self {
+        claims: 0,
+        grown: 0..0,
+        used: 0,
+        ready: Frontier::START,
+    };
+}
+
+fn heap() -> MutexGuard<'static, Heap> {
+    static HEAP: Mutex<Heap> = Mutex::new(Heap::UNCLAIMED);
+    HEAP.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// While there is one, the main heap is grown in advance, so that there is a range to ask pages for.
+/// That takes no memory until it is used. After the last, what is free goes back to the system.
+pub struct Claim(());
+
+impl Claim {
+    pub fn stake() -> Self {
+        let mut heap = heap();
+        if heap.claims == 0 {
+            heap.grown = grow();
+        }
+        heap.claims += 1;
+        drop(heap);
+        // The system may give them unasked.
+        if pages::huge_ones_are_dear() {
+            use_huge_pages(false);
+        }
+        Self(())
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let mut heap = heap();
+        heap.claims -= 1;
+        if heap.claims == 0 {
+            *heap = Heap::UNCLAIMED;
+            // SAFETY: this touches only memory that is free.
+            unsafe { libc::malloc_trim(0) };
+        }
+    }
+}
+
+fn grow() -> Range<usize> {
     // SAFETY: `sbrk(0)` only reads the break, and these settings are valid at any time.
-    GROWN.get_or_init(|| unsafe {
+    unsafe {
         libc::mallopt(libc::M_TRIM_THRESHOLD, (STEPS as libc::c_int + 1) * STEP);
         libc::mallopt(libc::M_MMAP_THRESHOLD, STEP + (1 << 20));
         let start = libc::sbrk(0).addr();
@@ -36,36 +81,31 @@ pub fn grow() {
         blocks.into_iter().for_each(|block| libc::free(block));
         libc::mallopt(libc::M_MMAP_THRESHOLD, LARGEST_BLOCK);
         start..libc::sbrk(0).addr()
-    });
-    // The system may give them unasked.
-    if pages::huge_ones_are_dear() {
-        use_huge_pages(false);
     }
 }
 
 /// `block` has just been allocated, and is about to be filled.
 pub(super) fn put_to_use<T>(block: &[T]) {
     pages::populate(block);
-    let end = block.as_ptr_range().end.addr();
-    if let Some(grown) = GROWN.get().filter(|grown| grown.contains(&end)) {
-        USED.fetch_max(end - grown.start, Relaxed);
+    let (end, mut heap) = (block.as_ptr_range().end.addr(), heap());
+    if heap.grown.contains(&end) {
+        heap.used = heap.used.max(end - heap.grown.start);
     }
 }
 
 /// Gets a few of the pages that will soon be needed, if any are missing.
 pub fn prepare() {
-    if let Some(grown) = GROWN.get()
-        && let Ok(mut ready) = READY.lock()
-        && let Some(next) = ready.advance(USED.load(Relaxed))
-        && next.end <= grown.len()
+    let heap = &mut *heap();
+    if let Some(next) = heap.ready.advance(heap.used)
+        && next.end <= heap.grown.len()
     {
-        let start = ptr::without_provenance::<u8>(grown.start + next.start);
+        let start = ptr::without_provenance::<u8>(heap.grown.start + next.start);
         pages::populate(ptr::slice_from_raw_parts(start, next.len()));
     }
 }
 
 pub(super) fn use_huge_pages(wanted: bool) {
-    let Some(grown) = GROWN.get() else { return };
+    let grown = heap().grown.clone();
     let advice = match wanted {
         true => libc::MADV_HUGEPAGE,
         false => libc::MADV_NOHUGEPAGE,

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::{
     Options, Settings,
-    flow::{Clock, History, Paths, Record, Ring, rseq},
+    flow::{Clock, History, Paths, Record, Ring, heap, rseq},
     step::SteppedPaths,
     translate::{Mode, Translator},
 };
@@ -66,6 +66,8 @@ pub struct Recorder {
     exited: VecDeque<(Tid, Recorded)>,
     thread_count: usize,
     clock: Clock,
+    /// Last, so that all else is freed before it.
+    heap: Option<heap::Claim>,
 }
 
 fn capacity(size: u64, words_per_byte: u64) -> usize {
@@ -91,6 +93,7 @@ impl Recorder {
             exited: VecDeque::new(),
             thread_count: 0,
             clock: Clock::default(),
+            heap: None,
         }
     }
 
@@ -192,6 +195,7 @@ impl Recorder {
             }
             stepping => return self.means = stepping,
         }
+        self.heap.get_or_insert_with(heap::Claim::stake);
         self.means = match Translator::install(target, mode, &self.settings) {
             Ok(translator) => Means::Translator(Box::new(translator)),
             Err(error) => {

@@ -1,6 +1,6 @@
 //! One of the program's instructions, read for translating it.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Once, thread};
 
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 
@@ -54,6 +54,13 @@ pub enum Unfit {
     /// It may only have been cut off.
     Invalid,
     Untranslatable,
+}
+
+/// The first decoder builds its tables, which takes as long as setting up the cache.
+pub fn prepare_decoder() {
+    static PREPARED: Once = Once::new();
+    let prepare = || _ = Decoder::new(64, &[], DecoderOptions::NONE);
+    PREPARED.call_once(|| drop(thread::Builder::new().spawn(prepare)));
 }
 
 impl Fork {

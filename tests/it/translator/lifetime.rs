@@ -93,3 +93,29 @@ fn a_stopped_or_waiting_program_costs_no_cpu_time() {
     });
     assert!(comes_to_rest());
 }
+
+/// In KiB.
+fn private_memory(process: &Process) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
+    let line = status.lines().find(|line| line.starts_with("RssAnon:"));
+    let size = line.unwrap().split_whitespace().nth(1);
+    size.unwrap().parse().unwrap()
+}
+
+#[test]
+fn the_server_gives_back_its_memory_after_each_trace() {
+    let program = Program::build("changing_spread.c", Build::StaticO2);
+    let (server, mut client) = translated(&[], &program);
+    client.write_memory(program.symbol("is_wide"), &[1]);
+    for _ in 0..2 {
+        let before = private_memory(&server.process);
+        while private_memory(&server.process) < before + 4096 {
+            client.run_during(|| thread::sleep(Duration::from_millis(50)));
+        }
+        let during = private_memory(&server.process);
+        client.stop_trace(None);
+        let after = private_memory(&server.process);
+        assert!(after + 3072 < during, "{before} {during} {after}");
+        client.trace_process(1 << 16);
+    }
+}

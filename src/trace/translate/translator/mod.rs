@@ -16,7 +16,7 @@ use super::{
     recipe::Pc,
     routes::Lookout,
     runtime::Slot,
-    syscalls,
+    step, syscalls,
     undo::{restore_signal_frame, undo_branch},
 };
 use crate::{
@@ -26,7 +26,7 @@ use crate::{
     },
     trace::{
         Settings,
-        flow::{History, Paths, Record, heap},
+        flow::{History, Paths, Record},
     },
 };
 
@@ -67,11 +67,11 @@ impl Translator {
         if let Some(obstacle) = obstacle(target) {
             return Err(Error::Refused(obstacle.into()));
         }
-        heap::grow();
         let arena = Arena::install(target, settings.code_cache_size, mode.ring_capacity)?;
         let doorbell = Doorbell::new(arena.header.clone())
             .map_err(Error::during("start a thread"))
             .inspect_err(|_| arena.uninstall(target))?;
+        step::prepare_decoder();
         let calls = match target.origin() {
             Origin::Launched => settings.calls,
             // It may outlive us, and a signal in a paired call would then find rsp off the stack.
