@@ -112,6 +112,7 @@ impl Cache {
         }
         if changes {
             self.plan.calls = calls;
+            self.likely.clear();
             self.has_abandoned_routes |= self.route_count() > 0;
             self.discard(paths, 0..u64::MAX, |_| true);
         }

@@ -19,7 +19,7 @@ use crate::{
 const MOST_INSTRUCTIONS: usize = 48;
 const MOST_ON_A_ROUTE: usize = 200;
 /// In bytes of the program's code. Up to here, the count of instructions restarts at a paired call.
-/// That keeps any fragment well within the assembler's reserve.
+/// That keeps any fragment well within a [`Tape`].
 const LONG_FRAGMENT: usize = 128;
 /// With paired calls. Code after more would seldom run, and only spread out the code that does.
 const MOST_CONDITIONALS: usize = 6;
@@ -103,6 +103,10 @@ impl Plan {
             Calls::Paired => MOST_CONDITIONALS,
         };
         self.guarded = regions::is_volatile(region);
+        if self.guarded {
+            // Data next to such code comes and goes unseen too.
+            self.rseq = rseq::Search::default();
+        }
         // The guard would see the breakpoint.
         if self.guarded && key.entry.is_crossing() {
             return None;

@@ -2,8 +2,9 @@
 
 use std::ops::{Deref, DerefMut, Range};
 
-/// More than any one fragment, its stubs or its source can take.
-pub const CAPACITY: usize = 32 << 10;
+/// More than any one fragment, its stubs or its source can take. The longest would be a timed route
+/// of 200 indirect calls, at under 200 bytes each.
+pub const CAPACITY: usize = 48 << 10;
 /// A copy of this size needs no call and no branch.
 const CHUNK: usize = 32;
 

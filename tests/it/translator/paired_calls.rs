@@ -46,6 +46,16 @@ fn hot_code_gets_routes_once_start_up_is_over() {
 }
 
 #[test]
+fn start_up_is_over_once_the_program_idles() {
+    let program = changing_spread();
+    let (server, mut client) = translated(&[LOG_CALLS], &program);
+    client.run_to(program.symbol("work"));
+    while !(server.process.stderr.next_line()).contains("calls are now Flat") {}
+    let tid = client.run_to(program.symbol("leaf"));
+    assert!(client.history(tid).contains(&program.symbol("work")));
+}
+
+#[test]
 fn a_large_module_is_paired_until_its_hot_code_turns_out_small() {
     let program = changing_spread().arg("large");
     let (server, mut client) = translated(&[LOG_CALLS], &program);

@@ -289,7 +289,7 @@ impl Emitter<'_> {
         let instruction = &decoded.instruction;
         let (pc, next) = (instruction.ip(), instruction.next_ip());
         path.take_code(decoded.bytes.end);
-        let (mut instruction, needs) = match as_constant(instruction) {
+        let (mut instruction, needs) = match as_constant(decoded) {
             Some(constant) => (constant, Needs::of(&constant)),
             None => (*instruction, decoded.needs),
         };
@@ -319,10 +319,12 @@ impl Emitter<'_> {
     }
 }
 
-/// `lea` of a rip-relative address needs no scratch register, however far that is.
-fn as_constant(instruction: &Instruction) -> Option<Instruction> {
+/// `lea` of a rip-relative address needs no scratch register for that, however far it is.
+fn as_constant(decoded: &Decoded) -> Option<Instruction> {
+    let instruction = &decoded.instruction;
     let is_lea =
         instruction.code() == Code::Lea_r64_m && instruction.memory_base() == Register::RIP;
-    let address = is_lea.then(|| instruction.memory_displacement64())?;
+    let address =
+        (is_lea && !decoded.needs.are_none()).then(|| instruction.memory_displacement64())?;
     Instruction::with2(Code::Mov_r64_imm64, instruction.op0_register(), address).ok()
 }

@@ -37,8 +37,12 @@ impl Alarm {
         self.due.is_some_and(|due| Instant::now() >= due)
     }
 
+    pub fn is_off(&self) -> bool {
+        self.due.is_none()
+    }
+
     pub fn stir(&mut self) {
-        if self.due.is_none() {
+        if self.is_off() {
             self.set(Some(SHORTEST));
         }
     }

@@ -81,23 +81,27 @@ impl Lookout {
             fresh.extend(probes.passed().map(|probe| (tid, probe)));
             probes.prepare_ahead();
         }
-        let mut sample = Vec::new();
-        let stride = fresh.len().div_ceil(MOST_STRETCHES).max(1);
-        for (tid, probe) in fresh.iter().step_by(stride) {
-            sample.extend(self.probes[tid].stretch(*probe, paths).chain([BREAK]));
-        }
-        // A loop that writes the same records on each lap of the ring changes no probe.
-        let loops = cache.calls() == Calls::Paired && self.has_been_busy(pid) && fresh.is_empty();
         let period = self.alarm.period();
-        if cache.is_opening() {
-            let has_run = loops || !fresh.is_empty();
-            if has_run && self.sprawl.has_settled(period, cache.fragment_count()) {
-                cache.prefer(paths, Calls::Flat);
+        let ran = match cache.calls() {
+            Calls::Paired => self.cpu_time_since(pid).min(period),
+            Calls::Flat => Duration::ZERO,
+        };
+        // A loop that writes the same records on each lap of the ring changes no probe.
+        let loops = ran >= period / 2 && fresh.is_empty();
+        let mut sample = Vec::new();
+        if !cache.is_opening() {
+            let stride = fresh.len().div_ceil(MOST_STRETCHES).max(1);
+            for (tid, probe) in fresh.iter().step_by(stride) {
+                sample.extend(self.probes[tid].stretch(*probe, paths).chain([BREAK]));
             }
-        } else if let Some(suited) = sprawl::suited_to(&sample).or(loops.then_some(Calls::Flat))
-            && self.sprawl.weigh(suited, period, cache)
-        {
-            cache.prefer(paths, suited);
+            if let Some(suited) = sprawl::suited_to(&sample).or(loops.then_some(Calls::Flat))
+                && self.sprawl.weigh(suited, period, cache)
+            {
+                cache.prefer(paths, suited);
+            }
+        } else if self.sprawl.has_settled(ran, cache.fragment_count()) {
+            // Paired calls make more paths, so a sample now would favour them unduly.
+            cache.prefer(paths, Calls::Flat);
         }
         if cache.calls() == Calls::Flat {
             let report = self.scout.find(&sample, paths, cache);
@@ -114,13 +118,17 @@ impl Lookout {
                 Finding::Routes
             }
         });
+        // The program may get busy again without our hearing of it.
+        if cache.is_opening() && self.alarm.is_off() {
+            cache.prefer(paths, Calls::Flat);
+        }
     }
 
-    /// Whether the process has used a CPU for half a period since we last asked.
-    fn has_been_busy(&mut self, pid: Pid) -> bool {
+    /// How much the process has used since we last asked.
+    fn cpu_time_since(&mut self, pid: Pid) -> Duration {
         let now = ClockId::pid_cpu_clock_id(pid).and_then(ClockId::now);
         let now = now.map_or(self.cpu_time, Duration::from);
-        now >= std::mem::replace(&mut self.cpu_time, now) + self.alarm.period() / 2
+        now.saturating_sub(std::mem::replace(&mut self.cpu_time, now))
     }
 
     pub fn next_route(&mut self) -> Option<Route> {

@@ -21,7 +21,7 @@ const SHORTEST_TRIAL: Duration = Duration::from_millis(200);
 /// A program that needs fewer than one new fragment in this time has got going.
 const CALM_PACE: Duration = Duration::from_micros(20);
 /// A lull that is shorter may be only one loop of its start-up.
-const SHORTEST_CALM: Duration = Duration::from_millis(30);
+const SHORTEST_CALM: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Sprawl {
@@ -40,7 +40,7 @@ impl Sprawl {
         let before = std::mem::replace(&mut self.fragment_count, fragment_count);
         let busy = CALM_PACE * fragment_count.saturating_sub(before);
         self.calm = (self.calm + period).saturating_sub(busy);
-        self.calm >= SHORTEST_CALM
+        self.calm >= SHORTEST_CALM + PER_FRAGMENT * fragment_count
     }
 
     /// Takes in that `suited` was the better way for `period`. Says whether a change to it would by
@@ -82,9 +82,9 @@ mod tests {
                 sprawl.has_settled(Duration::from_millis(20), count)
             })
         };
-        assert_eq!(looks_until_settled(&[0, 0]), Some(1));
-        assert_eq!(looks_until_settled(&[2000, 2000, 100, 100]), Some(3));
-        assert_eq!(looks_until_settled(&[0, 2000, 0, 2000, 0, 1000]), None);
+        assert_eq!(looks_until_settled(&[100, 0]), Some(1));
+        assert_eq!(looks_until_settled(&[3000, 3000, 0, 0, 0]), Some(4));
+        assert_eq!(looks_until_settled(&[100, 2000, 0, 2000, 0, 1000]), None);
     }
 
     #[test]
