@@ -15,6 +15,17 @@ fn changing_spread() -> Program {
     Program::build("changing_spread.c", Build::StaticO2)
 }
 
+/// Skips the log up to a change to that way.
+fn await_calls(way: &str, server: &Server) {
+    let change = format!("calls are now {way}");
+    while !server.process.stderr.next_line().contains(&change) {}
+}
+
+fn assert_history_at_leaf_holds(symbol: &str, program: &Program, client: &mut Client) {
+    let tid = client.run_to(program.symbol("leaf"));
+    assert!(client.history(tid).contains(&program.symbol(symbol)));
+}
+
 /// Runs until calls are made that way, and checks that the history has no gap.
 fn run_until_calls_are(way: &str, program: &Program, server: &Server, client: &mut Client) {
     client.run_during(|| {
@@ -22,8 +33,7 @@ fn run_until_calls_are(way: &str, program: &Program, server: &Server, client: &m
             .find(|line| line.contains("calls are now"));
         assert!(line.unwrap().ends_with(way));
     });
-    let tid = client.run_to(program.symbol("leaf"));
-    assert!(client.history(tid).contains(&program.symbol("leaf")));
+    assert_history_at_leaf_holds("leaf", program, client);
 }
 
 #[test]
@@ -41,8 +51,7 @@ fn hot_code_gets_routes_once_start_up_is_over() {
     let program = changing_spread();
     let (server, mut client) = translated(&[LOG_ROUTES], &program);
     run_until_routed(&server, &mut client);
-    let tid = client.run_to(program.symbol("leaf"));
-    assert!(client.history(tid).contains(&program.symbol("leaf")));
+    assert_history_at_leaf_holds("leaf", &program, &mut client);
 }
 
 #[test]
@@ -50,9 +59,8 @@ fn start_up_is_over_once_the_program_idles() {
     let program = changing_spread();
     let (server, mut client) = translated(&[LOG_CALLS], &program);
     client.run_to(program.symbol("work"));
-    while !(server.process.stderr.next_line()).contains("calls are now Flat") {}
-    let tid = client.run_to(program.symbol("leaf"));
-    assert!(client.history(tid).contains(&program.symbol("work")));
+    await_calls("Flat", &server);
+    assert_history_at_leaf_holds("work", &program, &mut client);
 }
 
 #[test]
@@ -60,7 +68,7 @@ fn a_large_module_is_paired_until_its_hot_code_turns_out_small() {
     let program = changing_spread().arg("large");
     let (server, mut client) = translated(&[LOG_CALLS], &program);
     client.run_to(program.symbol("work"));
-    while !(server.process.stderr.next_line()).contains("calls are now Paired") {}
+    await_calls("Paired", &server);
     run_until_calls_are("Flat", &program, &server, &mut client);
 }
 
